@@ -1,0 +1,1 @@
+"""The `flawline` command: parses, calls, prints."""

@@ -1,0 +1,1 @@
+"""Visual inspection for production lines."""

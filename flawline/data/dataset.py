@@ -1,0 +1,62 @@
+"""The one data set type that every label format is read into."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from flawline.detections import Detections
+from flawline.geometry import Floats, from_xyxy
+
+Split = Literal["train", "val", "test"]
+Kind = Literal["box", "rotated", "polygon", "mask", "circle", "line", "point"]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Shape:
+    label: str
+    kind: Kind
+    points: Floats  # (N, 2) outline, in pixels of the upright image
+
+    @property
+    def xyxy(self) -> Floats:
+        return np.concatenate([self.points.min(axis=0), self.points.max(axis=0)])
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Sample:
+    """A labelled image. One without shapes is a good part."""
+
+    image: Path
+    size: tuple[int, int]  # width and height of the upright image
+    shapes: tuple[Shape, ...]
+    label_file: Path
+    split: Split | None = None
+
+    def truth(self, classes: Sequence[str]) -> Detections:
+        """The upright boxes around the shapes, kept inside the image."""
+        edges = np.array([shape.xyxy for shape in self.shapes]).reshape(-1, 4).clip(0, self.size * 2)
+        class_ids = np.array([classes.index(shape.label) for shape in self.shapes], np.int64)
+        return Detections(from_xyxy(edges), np.ones(len(edges)), class_ids)
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: Path
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    format: str
+    samples: tuple[Sample, ...]
+    problems: tuple[Problem, ...]
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted({shape.label for sample in self.samples for shape in sample.shapes})
