@@ -43,7 +43,7 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, keep: NDArray[Any] | slice) -> Self:
+    def __getitem__(self, keep: NDArray[Any] | list[int] | slice) -> Self:
         return type(self)(self.boxes[keep], self.scores[keep], self.class_ids[keep])
 
     def strongest_first(self) -> Self:

@@ -1,0 +1,103 @@
+"""Pictures for people: frames with their defects drawn on."""
+
+import zlib
+from collections.abc import Sequence
+from functools import cache
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+
+from flawline import geometry
+from flawline.geometry import Floats
+from flawline.images import Pixels
+from flawline.preprocessing import Preprocessing, resize
+from flawline.verdicts import Defect, Verdict
+
+Colour = tuple[int, int, int]
+
+VERDICT_COLOURS: dict[Verdict, Colour] = {
+    Verdict.OK: (22, 128, 61),
+    Verdict.NG: (200, 30, 30),
+    Verdict.REVIEW: (180, 100, 0),
+    Verdict.NOT_INSPECTED: (90, 90, 100),
+}
+_PALETTE: list[Colour] = [
+    (255, 196, 0),
+    (0, 214, 255),
+    (255, 122, 200),
+    (130, 235, 70),
+    (255, 140, 60),
+    (185, 160, 255),
+    (60, 235, 190),
+    (255, 110, 110),
+    (225, 235, 90),
+    (120, 180, 255),
+    (240, 200, 160),
+]
+_MAX_CAPTIONS = 40  # more would bury the picture
+_MARGIN = 2  # px between a defect and its outline, which would otherwise hide a small one
+
+
+def class_colour(label: str) -> Colour:
+    return _PALETTE[zlib.crc32(label.encode()) % len(_PALETTE)]
+
+
+def draw(
+    pixels: Pixels, boxes: Floats, captions: Sequence[str], colours: Sequence[Colour], longest: int = 2048
+) -> Pixels:
+    """An RGB copy, at most `longest` pixels a side, with (N, 5) boxes drawn on. The first box ends up on top."""
+    return _draw_outlines(pixels, geometry.corners(boxes), captions, colours, longest)
+
+
+def annotate(pixels: Pixels, verdict: Verdict, defects: Sequence[Defect], longest: int = 2048) -> Pixels:
+    """A frame with its defects, in a border that names the verdict. Pixels stay where they are."""
+    picture = _draw_outlines(
+        pixels,
+        np.reshape([defect.polygon for defect in defects], (-1, 4, 2)),
+        [f"{defect.label} {defect.score:.2f}" for defect in defects],
+        [class_colour(defect.label) for defect in defects],
+        longest,
+    )
+    height, width = picture.shape[:2]
+    size = _text_size(picture)
+    cv2.rectangle(picture, (0, 0), (width - 1, height - 1), VERDICT_COLOURS[verdict], size // 5)
+    _caption(picture, verdict.replace("_", " "), (width, height), size * 4 // 3, VERDICT_COLOURS[verdict], (255,) * 3)
+    return picture
+
+
+def _draw_outlines(
+    pixels: Pixels, outlines: Floats, captions: Sequence[str], colours: Sequence[Colour], longest: int
+) -> Pixels:
+    scale = min(longest / max(pixels.shape[:2]), 1)
+    picture = resize(pixels, scale)
+    if picture.dtype == np.uint16:  # without a model's window, the least depth that holds it
+        picture = Preprocessing().to_8_bits(picture, max(int(picture.max()).bit_length(), 8))
+    picture = cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB) if picture.ndim == 2 else picture.copy()
+    outlines = outlines * scale
+    outlines = (outlines + _MARGIN * np.sign(outlines - outlines.mean(axis=1, keepdims=True))).round().astype(np.int32)
+    size = _text_size(picture)
+    for outline, colour in zip(outlines[::-1], colours[::-1], strict=True):
+        cv2.polylines(picture, [outline], True, colour, max(size // 9, 1))
+    for i in reversed(range(min(len(outlines), _MAX_CAPTIONS))):
+        if captions[i]:
+            _caption(picture, captions[i], outlines[i].min(axis=0), size, colours[i], (0, 0, 0))
+    return picture
+
+
+def _caption(picture: Pixels, text: str, above: ArrayLike, size: int, background: Colour, ink: Colour) -> None:
+    """Text on a tag that stands on a point, moved inside the picture where it would stick out."""
+    width, height = cv2.getTextSize((0, 0), text, (0, 0), _font(), size)[2] + 5, size + 3
+    x, y = np.asarray(above).tolist()
+    left, top = max(min(x, picture.shape[1] - width), 0), max(y - height, 0)
+    cv2.rectangle(picture, (left, top), (left + width, top + height), background, cv2.FILLED)
+    cv2.putText(picture, text, (left + 2, top + size - 1), ink, _font(), size, 500)
+
+
+def _text_size(picture: Pixels) -> int:
+    return max(round((picture.shape[0] * picture.shape[1]) ** 0.5 / 45), 11)
+
+
+@cache
+def _font() -> cv2.FontFace:
+    return cv2.FontFace("sans")

@@ -1,0 +1,1 @@
+"""Training: a plan made from the data, one loop for every recipe, and a measured export."""
