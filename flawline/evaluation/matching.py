@@ -1,0 +1,24 @@
+"""Pairing what a model found with what was labelled."""
+
+import numpy as np
+
+from flawline import geometry
+from flawline.detections import Detections
+from flawline.geometry import Indices
+
+MATCH_IOU = 0.5
+
+
+def match(truth: Detections, found: Detections, same_class: bool = True) -> Indices:
+    """For each finding, strongest first, the label that it claims, or -1. A label is claimed once."""
+    claims = np.full(len(found), -1)
+    if not len(truth):
+        return claims
+    overlaps = geometry.iou(found.boxes, truth.boxes)
+    if same_class:
+        overlaps *= found.class_ids[:, None] == truth.class_ids
+    for i in np.flatnonzero(overlaps.max(axis=1) >= MATCH_IOU):
+        if overlaps[i, best := overlaps[i].argmax()] >= MATCH_IOU:
+            claims[i] = best
+            overlaps[:, best] = 0
+    return claims

@@ -1,0 +1,58 @@
+"""Evaluating an exported model on a folder of labelled images."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from flawline.data import read_dataset, usable
+from flawline.data.dataset import Problem, Sample, Split
+from flawline.detections import Detections
+from flawline.errors import FlawlineError, ImageError, suggest
+from flawline.evaluation.metrics import Evaluation, evaluate
+from flawline.model import Model
+from flawline.threads import map_ordered
+
+log = logging.getLogger(__name__)
+
+_PROBLEMS_SHOWN = 5
+
+
+def evaluate_folder(model: Model, folder: Path, split: Split | None) -> Evaluation:
+    dataset = usable(read_dataset(folder, [split] if split else None))
+    log_problems(dataset.problems)
+    samples = _choose_split(dataset.samples, split)
+    if not samples:
+        raise FlawlineError(f"{folder} has no labelled images to evaluate on{f' in a {split} split' if split else ''}.")
+    require_known_classes(samples, model.classes)
+
+    def detect(sample: Sample) -> Detections | ImageError:
+        try:
+            return model.detect(sample.image)
+        except ImageError as error:
+            log.warning("%s was not inspected: %s", sample.image, error)
+            return ImageError(str(error))  # without the traceback, which holds the pixels
+
+    return evaluate(samples, list(map_ordered(detect, samples)), model.card.thresholds)
+
+
+def require_known_classes(samples: Sequence[Sample], classes: list[str]) -> None:
+    for sample in samples:
+        for shape in sample.shapes:
+            if shape.label not in classes:
+                hint = suggest(shape.label, classes)
+                raise FlawlineError(f'{sample.label_file}: the model has no class "{shape.label}". {hint}')
+
+
+def log_problems(problems: Sequence[Problem]) -> None:
+    for problem in problems[:_PROBLEMS_SHOWN]:
+        log.warning("%s", problem)
+    if len(problems) > _PROBLEMS_SHOWN:
+        log.warning("%d more problems; `flawline data check` lists them.", len(problems) - _PROBLEMS_SHOWN)
+
+
+def _choose_split(samples: Sequence[Sample], wanted: Split | None) -> list[Sample]:
+    present = {sample.split for sample in samples}
+    split = wanted or next((name for name in ("test", "val", None, "train") if name in present), None)
+    if split and not wanted:
+        log.info("Evaluating on the %s split.", split)
+    return [sample for sample in samples if sample.split == split]

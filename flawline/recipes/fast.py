@@ -1,0 +1,77 @@
+"""The default detector: a small pretrained backbone, a narrow top-down neck and one anchor-free head."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torchvision.ops import Conv2dNormActivation, generalized_box_iou_loss
+
+from flawline.recipes.assignment import assign
+from flawline.recipes.backbones import MobileNet
+from flawline.recipes.base import FullPrecision, Net, Recipe
+from flawline.training.plan import Plan
+
+_BOX_WEIGHT = 3.0
+_PRIOR = 0.01  # every cell's score before training
+
+
+@dataclass(frozen=True)
+class Fast(Recipe):
+    backbone: str = "mobilenetv4_conv_small.e2400_r224_in1k"
+    finest_stride: int = 8
+    coarsest_stride: int = 16
+    width: int = 48
+
+    @classmethod
+    def for_data(cls, plan: Plan) -> Self:
+        return cls(
+            batch_size=round(16 * (192 / plan.view.reach) ** 1.5),
+            finest_stride=plan.finest_stride,
+            coarsest_stride=plan.coarsest_stride,
+            width=48 if plan.finest_stride == 8 else 32,
+        )
+
+    def build(self, channels: int, classes: int, pretrained: bool) -> Net:
+        strides = [stride for stride in (4, 8, 16, 32) if self.finest_stride <= stride <= self.coarsest_stride]
+        return FastNet(MobileNet(self.backbone, channels, strides, pretrained), self.width, classes)
+
+
+class FastNet(Net):
+    def __init__(self, backbone: MobileNet, width: int, classes: int) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.stride = backbone.strides[0]
+        self.laterals = nn.ModuleList(Conv2dNormActivation(level, width, 1) for level in backbone.widths)
+        self.blends = nn.ModuleList(Conv2dNormActivation(width, width) for _ in backbone.widths[1:])
+        self.tower = Conv2dNormActivation(width, width)
+        head = nn.Conv2d(width, 4 + classes, 1)
+        nn.init.normal_(head.weight, std=0.01)
+        head.bias = nn.Parameter(torch.tensor([1.0] * 4 + [math.log(_PRIOR / (1 - _PRIOR))] * classes))
+        self.head = FullPrecision(head)  # bf16 is too coarse for a box's edges
+
+    def forward(self, images: Tensor) -> Tensor:
+        *finer, features = (lateral(level) for lateral, level in zip(self.laterals, self.backbone(images), strict=True))
+        for blend, level in zip(self.blends, reversed(finer), strict=True):
+            features = blend(level + functional.interpolate(features, scale_factor=2.0))
+        output = self.head(self.tower(features))
+        # Distances go down to minus one cell, since a tiny defect may contain no cell's centre.
+        return torch.cat([(output[:, :4].clamp(max=7).exp() - 1) * self.stride, output[:, 4:]], dim=1)
+
+    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
+        output = self(images)
+        y, x = torch.meshgrid(*(torch.arange(side, device=output.device) for side in output.shape[2:]), indexing="ij")
+        centres = (torch.stack([x, y], dim=2).flatten(0, 1) + 0.5) * self.stride
+        output = output.permute(0, 2, 3, 1).flatten(1, 2)
+        boxes = torch.cat([centres - output[..., :2], centres + output[..., 2:4]], dim=2)
+        logits = output[..., 4:]
+
+        goals = assign(boxes.detach(), logits.detach(), centres, labels, self.stride)
+        wanted_scores = torch.zeros_like(logits)
+        wanted_scores[goals.images, goals.cells, goals.class_ids] = goals.quality
+        score_loss = functional.binary_cross_entropy_with_logits(logits, wanted_scores, reduction="sum")
+        box_losses = generalized_box_iou_loss(boxes[goals.images, goals.cells], goals.boxes)
+        total: Tensor = score_loss + _BOX_WEIGHT * (box_losses * goals.quality).sum()
+        return total / goals.quality.sum().clamp(min=len(images))

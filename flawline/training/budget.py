@@ -1,0 +1,43 @@
+"""When training stops: by the clock, by a count of steps, or on Ctrl-C."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass
+class Budget:
+    deadline: float  # on the monotonic clock, for everything including export
+    steps: int | None = None
+    reserve: float = 0.0  # seconds kept back for export
+    interrupted: bool = False
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def used(self, step: int, began: float) -> float:
+        """How far a loop that began at `began` has come, from 0 to 1."""
+        if self.steps:
+            return step / self.steps
+        return (time.monotonic() - began) / max(self.deadline - self.reserve - began, 1.0)
+
+    @contextmanager
+    def catching_interrupt(self) -> Iterator[None]:
+        """The first Ctrl-C only sets `interrupted`, so that the model is still saved. The second one aborts."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def note(*_: object) -> None:
+            self.interrupted = True
+            signal.signal(signal.SIGINT, before)
+
+        before = signal.signal(signal.SIGINT, note)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, before)

@@ -1,0 +1,135 @@
+"""From a trained network to the fastest graph that is as accurate."""
+
+import contextlib
+import io
+import logging
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import accumulate, takewhile
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import torch
+
+from flawline.detections import Detections
+from flawline.errors import FlawlineError
+from flawline.modelfile import Graph, Precision
+from flawline.recipes.base import Net
+from flawline.runtime import ExportedNetwork, can_run, openvino
+from flawline.training.budget import Budget
+from flawline.training.validation import Validation
+
+log = logging.getLogger(__name__)
+
+TOLERATED_LOSS = 0.005  # of mAP50, against full precision
+
+_CALIBRATION_PIXELS = 8_000_000
+
+
+@dataclass(frozen=True)
+class Trial:
+    graph: Graph
+    findings: list[Detections]
+    map50: float
+    images_per_second: float
+
+    def to_json(self) -> dict[str, float]:
+        return {"map50": self.map50, "images_per_second": round(self.images_per_second, 1)}
+
+
+def run_trials(net: Net, validation: Validation, budget: Budget, only: Precision | None) -> list[Trial]:
+    """Measure each precision that this processor can run, for as long as time is left."""
+    began = time.monotonic()
+    model = _convert(net, validation)
+    full = _save(model, "f32")
+    trials: list[Trial] = []
+    for precision in [only] if only else filter(can_run, get_args(Precision)):
+        if precision == "int8" and trials and (budget.interrupted or budget.seconds_left < time.monotonic() - began):
+            log.info("No time was left to try int8; `flawline export` tries it later.")
+            break
+        graph = _save(_quantise(model, validation), "int8") if precision == "int8" else replace(full, precision=precision)
+        trials.append(_measure(graph, validation))
+    return trials
+
+
+def choose(trials: list[Trial]) -> Trial:
+    """The first trial is the reference."""
+    accurate = [trial for trial in trials if trials[0].map50 - trial.map50 < TOLERATED_LOSS]
+    return max(accurate, key=lambda trial: trial.images_per_second)
+
+
+def check_precision(precision: Precision | None) -> None:
+    if precision and (precision not in get_args(Precision) or not can_run(precision)):
+        possible = ", ".join(filter(can_run, get_args(Precision)))
+        raise FlawlineError(f"This processor cannot measure a model at {precision} precision; it has {possible}.")
+
+
+@cache
+def nncf() -> Any:
+    openvino()  # switches telemetry off for both
+    import nncf
+
+    nncf.set_log_level(logging.ERROR)
+    return nncf
+
+
+def _measure(graph: Graph, validation: Validation) -> Trial:
+    network = ExportedNetwork(graph, validation.view.tile)
+    network(next(validation.tiles()))  # the first call is slow
+    began, passes = time.perf_counter(), 1
+    findings = validation.detect(network)
+    while time.perf_counter() - began < 0.25:
+        validation.detect(network)
+        passes += 1
+    rate = passes * len(findings) / (time.perf_counter() - began)
+    return Trial(graph, findings, validation.score(findings)[0], rate)
+
+
+def _convert(net: Net, validation: Validation) -> Any:
+    channels = np.atleast_3d(validation.frames[0].image).shape[2]
+    example = torch.zeros(1, 128, 160, channels, dtype=torch.uint8)
+    any_size = {1: torch.export.Dim.AUTO, 2: torch.export.Dim.AUTO}
+    with _quietly():
+        program = torch.export.export(net.cpu().eval(), (example,), dynamic_shapes=(any_size,))
+        return openvino().convert_model(program, input=[1, -1, -1, channels])
+
+
+def _quantise(model: Any, validation: Validation) -> Any:
+    totals = accumulate(tile.shape[0] * tile.shape[1] for tile in validation.tiles())
+    within = takewhile(lambda total: total <= _CALIBRATION_PIXELS, totals)
+    tiles = [np.atleast_3d(tile)[None] for _, tile in zip(within, validation.tiles(), strict=False)]
+    # The last convolution and all that follows it make scores and pixel distances, which 8 bits would coarsen.
+    layers = [layer for layer in model.get_ordered_ops() if layer.get_type_name() != "Constant"]
+    last = max(i for i, layer in enumerate(layers) if layer.get_type_name() == "Convolution")
+    head = [layer.get_friendly_name() for layer in layers[last:]]
+    advanced = nncf().AdvancedQuantizationParameters(
+        overflow_fix=nncf().OverflowFix.ENABLE  # 7-bit weights give the same results on processors without VNNI
+    )
+    with _quietly():
+        return nncf().quantize(
+            model,
+            nncf().Dataset(tiles),
+            subset_size=len(tiles),
+            preset=nncf().QuantizationPreset.MIXED,
+            ignored_scope=nncf().IgnoredScope(names=head),
+            advanced_parameters=advanced,
+        )
+
+
+def _save(model: Any, precision: Precision) -> Graph:
+    with tempfile.TemporaryDirectory() as folder:
+        xml = Path(folder, "graph.xml")
+        openvino().save_model(model, xml, compress_to_fp16=False)
+        return Graph(xml.read_bytes(), xml.with_suffix(".bin").read_bytes(), precision)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The tracer warns and NNCF draws progress bars, and neither concerns the user."""
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        yield

@@ -1,0 +1,86 @@
+"""The validation images, seen through the same preprocessing, tiles and merging as on the line."""
+
+import logging
+import random
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+import numpy as np
+import torch
+
+from flawline.data.dataset import Sample
+from flawline.detections import Detections
+from flawline.detector import Detector, Network, View
+from flawline.errors import FlawlineError, ImageError
+from flawline.evaluation.coco import precision_table
+from flawline.geometry import Floats
+from flawline.images import Pixels
+from flawline.preprocessing import Prepared, Preprocessing
+from flawline.recipes.base import Net
+from flawline.threads import map_ordered
+from flawline.tiling import plan_tiles
+
+log = logging.getLogger(__name__)
+
+_LEAST_COST_PX = 200 * 200  # a smaller image takes as long as one of this size
+
+
+class Validation:
+    def __init__(
+        self, samples: Sequence[Sample], classes: list[str], preprocessing: Preprocessing, view: View, max_pixels: float
+    ) -> None:
+        """Holds a random choice of the samples if they come to more than `max_pixels`, at the model's scale."""
+        self.classes, self.view = classes, view
+        shuffled = random.Random(0).sample(samples, len(samples))
+        first_bad = next((sample for sample in shuffled if sample.shapes), None)
+        shuffled.sort(key=lambda sample: sample is not first_bad)
+        costs = (max(sample.size[0] * sample.size[1] * preprocessing.scale**2, _LEAST_COST_PX) for sample in shuffled)
+        chosen = shuffled[: max(sum(cost <= max_pixels for cost in accumulate(costs)), 2)]
+        if len(chosen) < len(samples):
+            log.info("Validating on %d of %d images; more --minutes take more.", len(chosen), len(samples))
+
+        def prepare(sample: Sample) -> Prepared | None:
+            try:
+                return preprocessing.prepare(sample.image)
+            except ImageError as error:
+                log.warning("%s is left out: %s", sample.image, error)
+                return None
+
+        pairs = [pair for pair in zip(chosen, map_ordered(prepare, chosen), strict=True) if pair[1]]
+        self.samples = [sample for sample, _ in pairs]
+        self.frames = [frame for _, frame in pairs if frame]
+        self.truths = [sample.truth(classes) for sample in self.samples]
+        if not any(self.truths):
+            raise FlawlineError("No validation image shows a defect, so no threshold can be fitted. Add some to val/.")
+
+    def detect(self, network: Network) -> list[Detections]:
+        return list(map_ordered(Detector(network, self.view).detect, self.frames))
+
+    def score(self, findings: Sequence[Detections]) -> tuple[float, float]:
+        """mAP50 and mAP50-95."""
+        table = precision_table(self.truths, findings, len(self.classes))
+        return table.ap() or 0.0, table.ap(strict=True) or 0.0
+
+    def score_net(self, net: Net) -> tuple[float, float]:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # each core has an image of its own
+        try:
+            return self.score(self.detect(as_network(net)))
+        finally:
+            torch.set_num_threads(threads)
+
+    def tiles(self) -> Iterator[Pixels]:
+        for frame in self.frames:
+            height, width = frame.image.shape[:2]
+            yield from (tile.cut(frame.image) for tile in plan_tiles(width, height, self.view.overlap))
+
+
+def as_network(net: Net) -> Network:
+    device = next(net.parameters()).device
+
+    @torch.inference_mode()
+    def run(tile: Pixels) -> Floats:
+        output: Floats = net(torch.from_numpy(np.atleast_3d(tile)[None]).to(device))[0].cpu().numpy()
+        return output
+
+    return run
