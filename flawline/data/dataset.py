@@ -12,13 +12,16 @@ from flawline.geometry import Floats, from_xyxy
 
 Split = Literal["train", "val", "test"]
 Kind = Literal["box", "rotated", "polygon", "mask", "circle", "line", "point"]
+Size = tuple[int, int]
+
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Shape:
     label: str
     kind: Kind
-    points: Floats  # (N, 2) outline, in pixels of the upright image
+    points: Floats  # (N, 2) outline, in pixels of the upright image. A mask has the corners of its box.
 
     @property
     def xyxy(self) -> Floats:
@@ -30,25 +33,34 @@ class Sample:
     """A labelled image. One without shapes is a good part."""
 
     image: Path
-    size: tuple[int, int]  # width and height of the upright image
+    size: Size  # width and height of the upright image
     shapes: tuple[Shape, ...]
     label_file: Path
     split: Split | None = None
+    left_out: bool = False  # the image is missing, damaged or not the one that was labelled, so it is only counted
+
+    def edges(self) -> Floats:
+        """(N, 4) left, top, right, bottom of the shapes, kept inside the image."""
+        edges: Floats = np.array([shape.xyxy for shape in self.shapes]).reshape(-1, 4).clip(0, self.size * 2)
+        return edges
 
     def truth(self, classes: Sequence[str]) -> Detections:
         """The upright boxes around the shapes, kept inside the image."""
-        edges = np.array([shape.xyxy for shape in self.shapes]).reshape(-1, 4).clip(0, self.size * 2)
         class_ids = np.array([classes.index(shape.label) for shape in self.shapes], np.int64)
-        return Detections(from_xyxy(edges), np.ones(len(edges)), class_ids)
+        return Detections(from_xyxy(self.edges()), np.ones(len(class_ids)), class_ids)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Problem:
     file: Path
     message: str
+    kind: str = "other"  # one of those in docs/labels.md
+    left_out: bool = False  # an image or a shape is not used because of it. Otherwise it is a warning.
+    line: int | None = None
 
     def __str__(self) -> str:
-        return f"{self.file}: {self.message}"
+        text = f"{self.file}{f', line {self.line}' if self.line else ''}: {self.message}"
+        return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 @dataclass(frozen=True)
