@@ -35,6 +35,7 @@ class Tree:
     root: Path
     images: tuple[Path, ...]
     documents: tuple[Path, ...]  # every file that may hold labels, class names or a list of images
+    closed: dict[Path, str]  # the folders that cannot be listed, with the reason
 
     def folders(self, file: Path) -> tuple[str, ...]:
         """The names of the folders between the root and a file."""
@@ -52,12 +53,13 @@ class Tree:
 
 def scan(root: Path) -> Tree:
     images, documents = [], []
-    for file in _files(root):
+    closed: dict[Path, str] = {}
+    for file in _files(root, closed):
         if is_image_name(file.name):
             images.append(file)
         elif file.name.lower().endswith(_DOCUMENT_SUFFIXES):
             documents.append(file)
-    return Tree(root, tuple(images), tuple(documents))
+    return Tree(root, tuple(images), tuple(documents), closed)
 
 
 def fold(name: str) -> str:
@@ -117,7 +119,7 @@ def _words(name: str) -> list[str]:
     return re.findall(r"\d+|[^\W\d_]+", fold(name))
 
 
-def _files(root: Path) -> Iterator[Path]:
+def _files(root: Path, closed: dict[Path, str]) -> Iterator[Path]:
     """In order of name. Links are followed, unless they lead back to a folder above."""
     pending: list[tuple[Path, tuple[Path, ...]]] = [(root, ())]
     while pending:
@@ -125,8 +127,12 @@ def _files(root: Path) -> Iterator[Path]:
         real = folder.resolve()
         if any(visited.is_relative_to(real) for visited in above):
             continue
-        with os.scandir(folder) as listing:
-            items = [item for item in listing if not item.name.startswith((".", "__MACOSX"))]
+        try:
+            with os.scandir(folder) as listing:
+                items = [item for item in listing if not item.name.startswith((".", "__MACOSX"))]
+        except OSError as error:
+            closed[folder] = str(error.strerror)
+            continue
         items.sort(key=lambda item: item.name)
         yield from (folder / item.name for item in items if item.is_file())
         pending += [(folder / item.name, (*above, real)) for item in reversed(items) if item.is_dir()]

@@ -10,7 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from flawline.data.dataset import Split
-from flawline.data.layout import Tree, batch_of, fold, image_stem, path_parts, split_of
+from flawline.data.layout import Tree, batch_of, fold, image_stem, masked_stem, path_parts, split_of
 
 MAX_NAMESAKES = 256  # beyond this many images of one name, only those in the label's own batch are considered
 
@@ -52,8 +52,11 @@ class ImageIndex:
             found = [image for image in self._candidates(folders, named[-1], split) if not self._has_own_label(image)]
         return self._closest(found, folders, named or (label_file.stem,))
 
-    def for_mask(self, mask: Path, stem: str) -> list[Path]:
-        folders = self._tree.folders(mask)
+    def for_mask(self, mask: Path) -> list[Path]:
+        """Nothing for a picture that is not named or filed as a mask."""
+        if not self._tree.is_mask(mask):
+            return []
+        folders, stem = self._tree.folders(mask), masked_stem(mask)
         found = [image for image in self._candidates(folders, stem, split_of(folders)) if not self._tree.is_mask(image)]
         return self._closest(found, folders, (stem,))
 

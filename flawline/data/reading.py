@@ -12,7 +12,7 @@ from flawline.data.dataset import SPLITS, Dataset, Problem, Sample, Split
 from flawline.data.documents import LABEL_SUFFIXES, read_document
 from flawline.data.formats import masks
 from flawline.data.formats.entry import Entry
-from flawline.data.layout import GOOD_NAMES, fold, masked_stem, named_split, path_parts, scan, strictest
+from flawline.data.layout import GOOD_NAMES, fold, named_split, path_parts, scan, split_of, strictest
 from flawline.data.matching import ImageIndex
 from flawline.data.parsing import stop
 from flawline.data.placing import counted_only, place
@@ -50,6 +50,11 @@ class _Reading:
         self.passed_over = False  # a file about many images was left unopened
 
     def dataset(self) -> Dataset:
+        for folder, reason in self.tree.closed.items():
+            if split_of(folder.relative_to(self.tree.root).parts) in self.wanted:
+                self.problems.append(
+                    Problem(folder, f"the folder cannot be read: {reason}", "bad-image", left_out=True)
+                )
         for file in self.tree.documents:
             if file.suffix.lower() in LABEL_SUFFIXES:
                 self.read_file(file)
@@ -95,10 +100,7 @@ class _Reading:
 
     def read_masks(self) -> None:
         for file in self.tree.images:
-            split = self.tree.split(file)
-            if not self.tree.is_mask(file):
-                continue
-            images = self.index.for_mask(file, masked_stem(file)) or self.index.for_mask(file, file.stem)
+            split, images = self.tree.split(file), self.index.for_mask(file)
             if split in self.wanted and images and all(self.split(image) in self.wanted for image in images):
                 self.add(replace(masks.read(file, self.class_lists.for_file(file)), split=split), images)
         for image in self.tree.images:
@@ -146,11 +148,14 @@ class _Reading:
 
     def report_unlabelled(self, image: Path) -> None:
         split = self.split(image)
-        if split not in self.wanted or self.tree.is_mask(image) or (self.passed_over and split is None):
+        if split not in self.wanted or self.index.for_mask(image) or (self.passed_over and split is None):
             return
         if image in self.foreign:
             message = f"the file is in no known label format, so {image.name} has no labels"
             self.problems.append(Problem(self.foreign[image], message, "bad-label", left_out=True))
+        elif self.tree.is_mask(image):
+            message = "the picture has no labels and, if it is a mask, its image is missing"
+            self.problems.append(Problem(image, message, "unlabelled", left_out=True))
         else:
             message = "the image has no labels. If it shows a good part, save an empty label for it"
             self.problems.append(Problem(image, message, "unlabelled", left_out=True))

@@ -65,7 +65,7 @@ def _row(title: str, examples: list[Example]) -> Pixels:
 
 
 def _close_up(sample: Sample, shape: Shape | None) -> Pixels:
-    """A square around a shape, or the middle of a good part, with the shapes that reach into it."""
+    """A square around a shape, or the middle of a good part, with the other shapes in view but not captioned."""
     size = np.array(sample.size)
     if shape is None:
         centre, side = size / 2, 2 * size.min()
@@ -83,5 +83,5 @@ def _close_up(sample: Sample, shape: Shape | None) -> Pixels:
     visible = [s for s in sample.shapes if (s.xyxy[:2] < corner + view).all() and (s.xyxy[2:] > corner).all()]
     visible.sort(key=lambda other: other is not shape)
     boxes = np.reshape([enclosing_box((four_corners(other) - corner) * scale) for other in visible], (-1, 5))
-    captions = [other.label if shape and other.label != shape.label else "" for other in visible]
+    captions = [other.label if other is shape else "" for other in visible]
     return draw(pixels, boxes, captions, [class_colour(other.label) for other in visible])

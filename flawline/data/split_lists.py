@@ -1,5 +1,6 @@
 """Splits that a file declares: VOC's ImageSets/Main, Darknet's train.txt and the entries of data.yaml."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,8 +10,7 @@ from flawline.data.layout import Tree, fold, named_split, path_parts, strictest
 from flawline.data.matching import ImageIndex
 from flawline.data.parsing import LabelError, load_lines, load_yaml, stop
 
-MAX_PATH_BYTES = 255
-
+_DEEPEST_PATH = 32
 _OTHER_VOC_TASKS = ("segmentation", "layout", "action")
 
 
@@ -66,8 +66,8 @@ def _yaml_sources(file: Path) -> dict[Path, Split | None]:
 
 def _locate(stated: str, base: object, folder: Path) -> Path | None:
     """The longest tail of a path that exists here. Its start is usually that of another machine."""
-    parts = (*path_parts(base if isinstance(base, str) else ""), *path_parts(stated))
-    if not path_parts(stated) or len("/".join(parts).encode(errors="replace")) > MAX_PATH_BYTES:
+    parts = (*path_parts(base if isinstance(base, str) else ""), *path_parts(stated))[-_DEEPEST_PATH:]
+    if not path_parts(stated):
         return None
     tails = (folder.joinpath(*parts[start:]) for start in range(len(parts)))
-    return next((tail for tail in tails if tail.is_dir() or tail.is_file()), None)
+    return next(filter(os.path.exists, tails), None)  # Path.exists raises on a closed folder or an overlong name

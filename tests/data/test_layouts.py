@@ -1,5 +1,6 @@
 """Finding images and splits, however the folders are arranged."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -130,6 +131,20 @@ def test_two_formats_must_agree(tmp_path):
     write(tmp_path / "a.txt", "")
     with pytest.raises(FlawlineError, match=r"a\.txt: a\.png has different labels in .*a\.xml"):
         read_dataset(tmp_path)
+
+
+def test_a_closed_folder_is_reported_unless_its_split_is_not_wanted(tmp_path, monkeypatch):
+    for split in SPELLINGS:
+        beside(tmp_path, split)
+
+    def scandir(folder, real=os.scandir):
+        if Path(folder).name == "TEST":
+            raise PermissionError(13, "Permission denied")
+        return real(folder)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert problems_of(read_dataset(tmp_path)) == [("TEST", "bad-image")]
+    assert problems_of(read_dataset(tmp_path, ("train", "val"))) == []
 
 
 def test_a_link_back_up_is_not_followed(tmp_path):

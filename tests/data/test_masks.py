@@ -95,6 +95,12 @@ def test_a_blank_mask_is_a_good_part_and_a_damaged_one_is_not(tmp_path):
     assert problems_of(read_dataset(tmp_path)) == [("b.png", "bad-label")]
 
 
+def test_a_mask_without_its_image_is_reported(tmp_path):
+    picture(tmp_path / "good/a.png")
+    save(tmp_path / "masks/b.png", mask())
+    assert problems_of(read_dataset(tmp_path)) == [("b.png", "unlabelled")]
+
+
 def test_label_files_outrank_masks(tmp_path):
     labelled(tmp_path / "a.png", SCRATCH)
     save(tmp_path / "masks/a.png", mask(0, 255))
