@@ -48,3 +48,6 @@ class Detections:
 
     def strongest_first(self) -> Self:
         return self[np.argsort(-self.scores, kind="stable")]
+
+    def moved_down(self, rows: float) -> Self:
+        return type(self)(self.boxes + np.array([0, rows, 0, 0, 0]), self.scores, self.class_ids)

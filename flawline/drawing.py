@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -35,6 +36,14 @@ _PALETTE: list[Colour] = [
     (120, 180, 255),
     (240, 200, 160),
 ]
+_FIRST_CJK = "\u2e80"
+_CJK_FONTS = (
+    "/usr/share/fonts/opentype/noto/NotoSansCJK-Regular.ttc",
+    "/usr/share/fonts/truetype/wqy/wqy-microhei.ttc",
+    "/usr/share/fonts/truetype/droid/DroidSansFallbackFull.ttf",
+    "C:/Windows/Fonts/msyh.ttc",
+    "/System/Library/Fonts/Hiragino Sans GB.ttc",
+)
 _MAX_CAPTIONS = 40  # more would bury the picture
 _MARGIN = 2  # px between a defect and its outline, which would otherwise hide a small one
 
@@ -87,17 +96,22 @@ def _draw_outlines(
 
 def _caption(picture: Pixels, text: str, above: ArrayLike, size: int, background: Colour, ink: Colour) -> None:
     """Text on a tag that stands on a point, moved inside the picture where it would stick out."""
-    width, height = cv2.getTextSize((0, 0), text, (0, 0), _font(), size)[2] + 5, size + 3
+    width, height = cv2.getTextSize((0, 0), text, (0, 0), font_for(text), size)[2] + 5, size + 3
     x, y = np.asarray(above).tolist()
     left, top = max(min(x, picture.shape[1] - width), 0), max(y - height, 0)
     cv2.rectangle(picture, (left, top), (left + width, top + height), background, cv2.FILLED)
-    cv2.putText(picture, text, (left + 2, top + size - 1), ink, _font(), size, 500)
+    cv2.putText(picture, text, (left + 2, top + size - 1), ink, font_for(text), size, 500)
 
 
 def _text_size(picture: Pixels) -> int:
     return max(round((picture.shape[0] * picture.shape[1]) ** 0.5 / 45), 11)
 
 
+def font_for(text: str) -> cv2.FontFace:
+    """OpenCV's own font has no Chinese, Japanese or Korean, so those need one of the system's."""
+    return _font(wide=max(text, default="") >= _FIRST_CJK)
+
+
 @cache
-def _font() -> cv2.FontFace:
-    return cv2.FontFace("sans")
+def _font(wide: bool) -> cv2.FontFace:
+    return cv2.FontFace(next((file for file in _CJK_FONTS if wide and Path(file).exists()), "sans"))

@@ -1,6 +1,7 @@
 """Writing files so that a crash leaves the old content or the new, never half."""
 
 import os
+import unicodedata
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,8 +24,11 @@ def write_new(path: Path, content: bytes) -> bool:
 
 
 def printable(name: str | os.PathLike[str]) -> str:
-    """A file name as valid text. Bytes that are not UTF-8 show as escapes."""
-    return os.fsencode(name).decode(errors="backslashreplace")
+    """A name or message with escapes in the place of control characters and of bytes that were not UTF-8."""
+    text = os.fspath(name)
+    if text.isprintable():
+        return text
+    return "".join(ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") else char for char in text)
 
 
 @contextmanager

@@ -27,7 +27,7 @@ MAX_PIXELS = 16384 * 32768
 MAX_BYTES = 1 << 30
 
 # Used directly because Image.open refuses a 16K line-scan frame as a decompression bomb.
-_HEADER_READERS = {
+_HEADER_READERS: dict[bytes, Any] = {
     b"\xff\xd8": JpegImagePlugin.JpegImageFile,
     b"\x89P": PngImagePlugin.PngImageFile,
     b"BM": BmpImagePlugin.BmpImageFile,
@@ -57,6 +57,12 @@ def find_images(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         yield from (Path(parent, name) for name in sorted(names) if is_image_name(name))
+
+
+def suffix_of(encoded: bytes) -> str:
+    """The file name ending that fits the content."""
+    reader = _HEADER_READERS.get(encoded[:2])
+    return f".{reader.format}".lower().replace("jpeg", "jpg") if reader else ".bin"
 
 
 def read_header(source: Path | bytes) -> Header:
@@ -136,7 +142,7 @@ def _parse_header(file: IO[bytes]) -> Header:
 def _orientation(picture: Image.Image) -> int:
     if picture.format != "TIFF" and "exif" not in picture.info:  # asking would decode a whole PNG
         return 1
-    stated = picture.getexif().get(ExifTags.Base.Orientation)
+    stated = picture.getexif().get(ExifTags.Base.Orientation, 1)
     return int(stated) if stated in range(1, 9) else 1
 
 

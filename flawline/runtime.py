@@ -2,7 +2,7 @@
 
 import threading
 from functools import cache
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -27,15 +27,17 @@ def core() -> Any:
     return openvino().Core()
 
 
-def can_run(precision: Precision) -> bool:
-    return precision == "f32" or precision.upper() in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+def precisions() -> list[Precision]:
+    """Those that this processor can run, full precision first."""
+    abilities = core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return [precision for precision in get_args(Precision) if precision == "f32" or precision.upper() in abilities]
 
 
 class ExportedNetwork:
     """Takes one tile at a time, from any number of threads, so that no result depends on its batch mates."""
 
     def __init__(self, graph: Graph, usual_tile: tuple[int, int]) -> None:
-        if not can_run(graph.precision):
+        if graph.precision not in precisions():
             raise FlawlineError(
                 f"The model was measured at {graph.precision} precision, which this processor cannot run, and another "
                 "precision could change verdicts. Export it for this machine: flawline export MODEL DIR --out NEW"

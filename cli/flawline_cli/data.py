@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from flawline.errors import FlawlineError
+from flawline_cli.options import LabelledFolder
 from flawline_cli.output import SOME_INPUT_FAILED, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ _SHOWN_OF_A_KIND = 10
 
 @app.command()
 def check(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Images and their labels, in any format.")],
+    folder: LabelledFolder,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, with every problem.")] = False,
     sheet: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a contact sheet, .jpg or .png.")] = None,
 ) -> None:

@@ -1,26 +1,72 @@
 """The entry point. Commands import what they need when they run, so that each starts quickly."""
 
+import logging
+import os
 import sys
+import warnings
+from importlib.metadata import version
+from typing import Annotated
 
+import cv2
 import typer
 
 from flawline.errors import FlawlineError
-from flawline_cli import data
+from flawline_cli import data, demo, inspecting, models, plant, results, stack, training
 from flawline_cli.output import COULD_NOT_START, say
 
-app = typer.Typer(
-    help="Visual inspection for production lines.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+_CLUSTER_PACKAGES = {"kafka", "minio", "psutil", "psycopg", "platformdirs", "rattler", "ray", "urllib3"}
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(demo.demo)
+app.command()(training.train)
+app.command("eval")(training.evaluate)
+app.command()(training.export)
+app.command()(inspecting.inspect)
+app.command()(plant.check)
+app.command()(plant.run)
+app.command()(results.results)
 app.add_typer(data.app, name="data")
+app.add_typer(models.app, name="models")
+app.add_typer(stack.app, name="stack")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"flawline {version('flawline')}")
+        raise typer.Exit
+
+
+@app.callback()
+def flawline(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Visual inspection for production lines."""
+
+
+class _Notices(logging.Handler):
+    """Writes to whatever standard error is at the moment, which a progress bar swaps."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"warning: {self.format(record)}" if record.levelno >= logging.WARNING else self.format(record))
 
 
 def main() -> None:
+    for package in ("flawline", "flawline_services"):
+        logging.getLogger(package).setLevel(logging.INFO)
+        logging.getLogger(package).addHandler(_Notices())
+        logging.getLogger(package).propagate = False
+    # These libraries would repeat, in their own words, what a verdict's reason or our error says.
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    warnings.filterwarnings("ignore", module="PIL")
     try:
         app()
     except (FlawlineError, OSError) as error:
         say(f"error: {error}")
+        sys.exit(COULD_NOT_START)
+    except ModuleNotFoundError as error:
+        if error.name not in _CLUSTER_PACKAGES:
+            raise
+        say(f'error: servers need the package {error.name}. In a clone of Flawline: pip install ".[cluster]"')
         sys.exit(COULD_NOT_START)

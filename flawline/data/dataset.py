@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from flawline.detections import Detections
+from flawline.files import printable
 from flawline.geometry import Floats, from_xyxy
 
 Split = Literal["train", "val", "test"]
@@ -59,8 +60,7 @@ class Problem:
     line: int | None = None
 
     def __str__(self) -> str:
-        text = f"{self.file}{f', line {self.line}' if self.line else ''}: {self.message}"
-        return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+        return printable(f"{self.file}{f', line {self.line}' if self.line else ''}: {self.message}")
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ class Evaluation:
     thresholds: Mapping[str, Threshold]
     outcomes: list[Outcome]
     table: PrecisionTable
+    left_out: int = 0  # images or shapes whose labels could not be used
 
     @property
     def map50(self) -> float | None:

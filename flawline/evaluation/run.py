@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from flawline.data import read_dataset, usable
+from flawline.data import read_dataset
 from flawline.data.dataset import Problem, Sample, Split
+from flawline.data.selection import require_usable
 from flawline.detections import Detections
 from flawline.errors import FlawlineError, ImageError, suggest
 from flawline.evaluation.metrics import Evaluation, evaluate
@@ -18,7 +20,7 @@ _PROBLEMS_SHOWN = 5
 
 
 def evaluate_folder(model: Model, folder: Path, split: Split | None) -> Evaluation:
-    dataset = usable(read_dataset(folder, [split] if split else None))
+    dataset = require_usable(read_dataset(folder, [split] if split else None))
     log_problems(dataset.problems)
     samples = _choose_split(dataset.samples, split)
     if not samples:
@@ -32,7 +34,8 @@ def evaluate_folder(model: Model, folder: Path, split: Split | None) -> Evaluati
             log.warning("%s was not inspected: %s", sample.image, error)
             return ImageError(str(error))  # without the traceback, which holds the pixels
 
-    return evaluate(samples, list(map_ordered(detect, samples)), model.card.thresholds)
+    evaluation = evaluate(samples, list(map_ordered(detect, samples)), model.card.thresholds)
+    return replace(evaluation, left_out=sum(problem.left_out for problem in dataset.problems))
 
 
 def require_known_classes(samples: Sequence[Sample], classes: list[str]) -> None:

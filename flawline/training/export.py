@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate, takewhile
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from flawline.detections import Detections
 from flawline.errors import FlawlineError
 from flawline.modelfile import Graph, Precision
 from flawline.recipes.base import Net
-from flawline.runtime import ExportedNetwork, can_run, openvino
+from flawline.runtime import ExportedNetwork, openvino, precisions
 from flawline.training.budget import Budget
 from flawline.training.validation import Validation
 
@@ -48,11 +48,13 @@ def run_trials(net: Net, validation: Validation, budget: Budget, only: Precision
     model = _convert(net, validation)
     full = _save(model, "f32")
     trials: list[Trial] = []
-    for precision in [only] if only else filter(can_run, get_args(Precision)):
+    for precision in [only] if only else precisions():
         if precision == "int8" and trials and (budget.interrupted or budget.seconds_left < time.monotonic() - began):
             log.info("No time was left to try int8; `flawline export` tries it later.")
             break
-        graph = _save(_quantise(model, validation), "int8") if precision == "int8" else replace(full, precision=precision)
+        graph = (
+            _save(_quantise(model, validation), "int8") if precision == "int8" else replace(full, precision=precision)
+        )
         trials.append(_measure(graph, validation))
     return trials
 
@@ -64,8 +66,8 @@ def choose(trials: list[Trial]) -> Trial:
 
 
 def check_precision(precision: Precision | None) -> None:
-    if precision and (precision not in get_args(Precision) or not can_run(precision)):
-        possible = ", ".join(filter(can_run, get_args(Precision)))
+    if precision and precision not in precisions():
+        possible = ", ".join(precisions())
         raise FlawlineError(f"This processor cannot measure a model at {precision} precision; it has {possible}.")
 
 

@@ -51,7 +51,7 @@ def fit(
     _keep_freed_memory()
     device = next(net.parameters()).device
     half_precision = _has_bf16(device)
-    net.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    net.to(memory_format=torch.channels_last).train()
     average = copy.deepcopy(net).eval().requires_grad_(False)
     optimizer = _optimizer(net, recipe)
     checkpoints = list(_CHECKPOINTS)
@@ -111,7 +111,7 @@ def _has_bf16(device: torch.device) -> bool:
     """In hardware: emulated, it is slower than full precision."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def _keep_freed_memory() -> None:

@@ -97,10 +97,17 @@ def _choose_preprocessing(samples: Sequence[Sample], scale: float) -> Preprocess
     if peaks:
         chosen = _with_window(chosen, min(peaks), max(peaks))
     means, lowest, highest = np.transpose([levels(chosen.convert(thumbnail)) for thumbnail, _ in thumbnails])
-    # Halfway from the training images to black or white, so that dark-field and backlit lines keep their good parts.
-    brightness = round(min(means.min() / 2, 32), 1), round(255 - min((255 - means.max()) / 2, 32), 1)
+    brightness = _exposure_margin(means.min()), 255 - _exposure_margin(255 - means.max())
     min_contrast = round(float(np.clip((highest - lowest).min() / 4, 1, 24)), 1)
     return replace(chosen, scale=scale, brightness=brightness, min_contrast=min_contrast)
+
+
+def _exposure_margin(gap: float) -> float:
+    """How near to black or white a frame's mean may come, given how near the training images come.
+
+    On dark-field and backlit lines good parts come all the way, and only the lack of contrast tells a blank frame.
+    """
+    return float(min(gap // 3, 32)) if gap > 24 else 0.0
 
 
 def _with_window(preprocessing: Preprocessing, lowest: int, highest: int) -> Preprocessing:

@@ -10,8 +10,9 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from flawline.data import fingerprint, read_dataset, train_val, usable
+from flawline.data import fingerprint, read_dataset, train_val
 from flawline.data.dataset import Sample
+from flawline.data.selection import require_usable
 from flawline.errors import FlawlineError
 from flawline.evaluation.metrics import evaluate
 from flawline.evaluation.run import log_problems, require_known_classes
@@ -54,9 +55,13 @@ def train_model(
     _check_classes(folder, training, classes)
     plan = make_plan(training, classes, scale)
     good = sum(not sample.shapes for sample in training)
-    log.info("Training %s on %d images (%d good) on the %s: %s.", recipe_name, len(training), good, device.upper(), plan)
+    log.info(
+        "Training %s on %d images (%d good) on the %s: %s.", recipe_name, len(training), good, device.upper(), plan
+    )
 
-    allowance = min(max(budget.seconds_left * _VALIDATION_PIXELS_A_SECOND, _VALIDATION_PIXELS[0]), _VALIDATION_PIXELS[1])
+    allowance = min(
+        max(budget.seconds_left * _VALIDATION_PIXELS_A_SECOND, _VALIDATION_PIXELS[0]), _VALIDATION_PIXELS[1]
+    )
     validation = Validation(held_out, classes, plan.preprocessing, plan.view, allowance)
     training_data = fingerprint(training + held_out)
     recipe = recipe_type.for_data(plan)
@@ -92,7 +97,7 @@ def export_again(file: ModelFile, folder: Path, precision: Precision | None) -> 
 
 
 def _read(folder: Path, seed: int) -> tuple[list[Sample], list[Sample]]:
-    dataset = usable(read_dataset(folder, splits=("train", "val")))
+    dataset = require_usable(read_dataset(folder, splits=("train", "val")))
     log_problems(dataset.problems)
     return train_val(dataset, seed)
 

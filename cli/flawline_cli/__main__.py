@@ -1,0 +1,3 @@
+from flawline_cli.main import main
+
+main()

@@ -1,0 +1,70 @@
+"""`flawline run` and `flawline check`."""
+
+import signal
+import threading
+from typing import Annotated
+
+import typer
+
+from flawline.errors import FlawlineError, suggest
+from flawline.files import printable
+from flawline.verdicts import Verdict
+from flawline_cli.options import PlantPath
+from flawline_cli.output import SOME_INPUT_FAILED, say, tally
+
+
+def run(
+    plant_file: PlantPath,
+    until_idle: Annotated[
+        bool, typer.Option("--until-idle", help="Stop once the sources are used up and all is recorded.")
+    ] = False,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SERVICE", help="Run just ingest, inspection or gateway. May be repeated."),
+    ] = None,
+) -> None:
+    """Inspect what the plant's cameras and clients send, until Ctrl-C."""
+    from flawline_services.plant import load_plant
+    from flawline_services.running import Service, running_plant
+
+    for service in only or ():
+        if service not in list(Service):
+            raise FlawlineError(f'There is no service "{service}". {suggest(service, Service)}')
+    plant, stop = load_plant(plant_file), threading.Event()
+    with running_plant(plant, stop, only or list(Service), until_idle) as running:
+        _stop_on_signals(stop)
+        backends = running.backends
+        places: dict[str, object] = {"store": backends.store, "index": backends.index, "bus": backends.bus}
+        places |= {f"model of {product}": model for product, model in running.models.items()}
+        for name, place in (places | ({"gateway": running.gateway} if running.gateway else {})).items():
+            print(f"{name}: {place}", flush=True)
+        if until_idle:
+            running.wait_until_idle()
+        else:
+            while not stop.wait(1):  # an endless wait would not notice Ctrl-C on Windows
+                pass
+    say(f"Recorded {tally(running.recorded)}")
+    if until_idle and running.recorded.get(Verdict.NOT_INSPECTED):
+        raise typer.Exit(SOME_INPUT_FAILED)
+
+
+def check(plant_file: PlantPath) -> None:
+    """Try each server, model and camera of a plant, and say what is wrong."""
+    from flawline_services.plant import load_plant
+    from flawline_services.probing import probe
+
+    all_well = True
+    for finding in probe(load_plant(plant_file)):
+        print(printable(f"{'ok' if finding.ok else 'WRONG':<5}  {finding.subject}: {finding.detail}"), flush=True)
+        all_well &= finding.ok
+    if not all_well:
+        raise typer.Exit(SOME_INPUT_FAILED)
+
+
+def _stop_on_signals(stop: threading.Event) -> None:
+    def on_signal(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # a second one ends it at once, which loses nothing either
+        threading.Thread(target=stop.set).start()  # this thread may be holding the event's lock
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)

@@ -1,0 +1,50 @@
+"""What every kind of camera has in common."""
+
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from flawline.v1.frames_pb2 import Frame
+from flawline_services.index import Index
+from flawline_services.names import identity
+from flawline_services.plant import Camera
+
+PARCEL_FRAMES = 64
+PARCEL_BYTES = 16 << 20
+
+_LONGEST_PART_ID = 256
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One camera of one line, for one run of ingest."""
+
+    line: str
+    camera: Camera
+    index: Index
+    stop: threading.Event
+    until_idle: bool
+
+    def __str__(self) -> str:
+        return f"Camera {self.camera.name} of {self.line}"
+
+    def identity(self, *parts: object) -> str:
+        return identity(self.line, self.camera.name, *parts)
+
+    def frame(self, frame_id: str, source: str, sequence: int, captured_ns: int | None = None, **fields: Any) -> Frame:
+        part_id = f"{self.camera.name}/{source}"
+        if len(part_id) > _LONGEST_PART_ID:
+            part_id = f"{identity(part_id)}/{source[-200:]}"
+        frame = Frame(
+            frame_id=frame_id,
+            line=self.line,
+            camera=self.camera.name,
+            source=source,
+            part_id=part_id,
+            sequence=sequence,
+            bit_depth=self.camera.bit_depth or 0,
+            **fields,
+        )
+        frame.captured_at.FromNanoseconds(time.time_ns() if captured_ns is None else captured_ns)
+        return frame

@@ -1,0 +1,53 @@
+"""The ingest of one camera."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from flawline.errors import FlawlineError
+from flawline.v1.frames_pb2 import Frame
+from flawline_services.backends import Backends
+from flawline_services.ingest.feed import Feed
+from flawline_services.ingest.folder import FolderSource
+from flawline_services.ingest.linescan import LineScanSource
+from flawline_services.ingest.live import LiveSource, open_camera
+from flawline_services.ingest.recording import video_parcels
+from flawline_services.plant import Camera
+from flawline_services.retrying import keep_trying
+
+
+def ingest(feed: Feed, backends: Backends) -> None:
+    """Returns when stopped, or when the source is used up."""
+    is_live = not isinstance(feed.camera.source, Path)
+
+    def send(frames: list[Frame]) -> None:
+        if not is_live:  # a file that was only touched or copied, or a video that was begun before
+            known = {result.result_id for result in backends.index.find([frame.frame_id for frame in frames])}
+            if stamps := {stamp for frame in frames if frame.frame_id in known for stamp in frame.file_stamps}:
+                backends.index.add_stamps(stamps)
+            frames = [frame for frame in frames if frame.frame_id not in known]
+        if frames:
+            backends.submit(feed.line, frames, only_copy=is_live)
+
+    def forward() -> None:
+        for parcel in filter(None, _parcels(feed)):
+            keep_trying(f"{feed}: sending", partial(send, parcel), feed.stop)
+
+    keep_trying(str(feed), forward, feed.stop)
+
+
+def check_source(line: str, camera: Camera) -> None:
+    """A mistyped folder would otherwise be watched for ever, and stay empty."""
+    if isinstance(camera.source, Path) and not camera.source.exists():
+        raise FlawlineError(f"Camera {camera.name} of {line}: there is no folder or video file {camera.source}.")
+
+
+def _parcels(feed: Feed) -> Iterator[list[Frame]]:
+    source, line_scan = feed.camera.source, feed.camera.line_scan
+    if source is None:
+        return iter(())
+    if not isinstance(source, Path):
+        return LiveSource(feed, str(source), partial(open_camera, source, feed.camera.timeout_s)).parcels()
+    if source.is_file():
+        return video_parcels(feed, source)
+    return (LineScanSource(feed, source, line_scan) if line_scan else FolderSource(feed, source)).parcels()

@@ -1,0 +1,127 @@
+"""Trying each server, model and camera of a plant, without inspecting anything."""
+
+import os
+import socket
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from threading import Thread
+from urllib.parse import urlsplit
+
+from flawline.errors import FlawlineError, ImageError
+from flawline.images import ImageSource, find_images
+from flawline.model import Model
+from flawline.modelfile import ModelFile
+from flawline.verdicts import Verdict
+from flawline.video import read_video
+from flawline_services.index import open_index
+from flawline_services.ingest import check_source
+from flawline_services.ingest.live import open_camera
+from flawline_services.plant import Camera, Plant
+from flawline_services.plant.schema import Kafka
+from flawline_services.registry import Registry
+from flawline_services.retrying import describe
+from flawline_services.store import Store, open_store
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    ok: bool
+    detail: str
+
+
+def probe(plant: Plant) -> Iterator[Finding]:
+    stores: list[Store] = []
+    models: dict[str, Model] = {}
+
+    def store() -> str:
+        stores.append(open_store(plant))
+        if not plant.s3:
+            plant.data.mkdir(parents=True, exist_ok=True)
+            if not os.access(plant.data, os.W_OK):
+                raise FlawlineError(f"{plant.data} cannot be written to.")
+        return str(stores[0])
+
+    def index() -> str:
+        with closing(open_index(plant)) as opened:
+            return f"{opened}, {opened.last_position()} results"
+
+    def model(product: str) -> str:
+        first = plant.products[product].model
+        file = Registry(stores[0], product).live(first, register=False) if stores else ModelFile.read(first)
+        models[product] = Model(file)
+        return f"{file.hash[:19]}, {file.graph.precision}, finds {', '.join(file.card.classes)}"
+
+    yield _attempt("store", store)
+    yield _attempt("index", index)
+    if plant.kafka:
+        yield _attempt("kafka", partial(_kafka, plant.kafka))
+    if plant.ray:
+        yield _attempt("ray", partial(_ray, plant.ray.address))
+    for product in plant.products:
+        yield _attempt(f"model of {product}", partial(model, product))
+    for line in plant.lines:
+        for camera in line.cameras:
+            look = partial(_camera, line.name, camera, models.get(line.product))
+            yield _attempt(f"camera {camera.name} of {line.name}", look)
+
+
+def _attempt(subject: str, look: Callable[[], str]) -> Finding:
+    try:
+        return Finding(subject, True, look())
+    except Exception as error:
+        return Finding(subject, False, str(error) if isinstance(error, FlawlineError | OSError) else describe(error))
+
+
+def _kafka(settings: Kafka) -> str:
+    from flawline_services.bus.kafka import connect_admin
+
+    connect_admin(settings).close()
+    return ", ".join(settings.servers)
+
+
+def _ray(address: str) -> str:
+    if address in ("local", "auto"):
+        return "is started or found by `flawline run`"
+    where = urlsplit(address if "://" in address else f"//{address}")
+    try:
+        socket.create_connection((where.hostname, where.port or 6379), timeout=5).close()
+    except OSError:
+        raise FlawlineError(f"Nothing answers at {address}. Check ray.address.") from None
+    return f"{address} accepts connections"
+
+
+def _camera(line: str, camera: Camera, model: Model | None) -> str:
+    check_source(line, camera)
+    source = camera.source
+    if source is None:
+        return "takes its images over gRPC"
+    if isinstance(source, Path) and source.is_dir():
+        next(source.iterdir(), None)  # raises if the folder may not be listed
+        pictures: list[ImageSource] = [*islice(find_images(source), 5)]
+        if not pictures:
+            return f"{source}, no images yet"
+    else:
+        video = read_video(source) if isinstance(source, Path) else open_camera(source, camera.timeout_s)
+        pictures = [_first_picture(video, camera.timeout_s, str(source))]
+    if model:
+        results = [model.inspect(picture, bit_depth=camera.bit_depth) for picture in pictures]
+        if all(result.verdict == Verdict.NOT_INSPECTED for result in results):
+            raise FlawlineError(f"{source}: {results[0].reason}")
+    return f"{source}, delivers pictures"
+
+
+def _first_picture(video: Iterator[ImageSource | ImageError], timeout_s: float, name: str) -> ImageSource:
+    first: Future[ImageSource | ImageError] = Future()
+    Thread(target=lambda: first.set_result(next(video, ImageError("the stream has ended"))), daemon=True).start()
+    picture: ImageSource | ImageError = ImageError(f"no picture for {timeout_s:g} s")
+    with suppress(TimeoutError):
+        picture = first.result(timeout_s + 1)
+    if isinstance(picture, ImageError):
+        raise FlawlineError(f"{name}: {picture}")
+    return picture

@@ -1,0 +1,103 @@
+"""A plant at work: all of its services in one process, or some of them."""
+
+import logging
+import threading
+import time
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from enum import StrEnum
+
+from flawline.errors import FlawlineError
+from flawline.v1.inspection_pb2 import ResultFilter
+from flawline_services.backends import Backends, open_backends
+from flawline_services.gateway import running_gateway
+from flawline_services.ingest import check_source, ingest
+from flawline_services.ingest.feed import Feed
+from flawline_services.messages import VERDICTS
+from flawline_services.plant import Plant
+from flawline_services.registry import Registry
+from flawline_services.retrying import keep_trying
+from flawline_services.serve.cluster import running_on_ray
+from flawline_services.stages import Stages
+from flawline_services.worker import running_workers
+
+log = logging.getLogger(__name__)
+
+_STOPPING_S = 5.0  # for the cameras to hand over what they have in hand
+
+
+class Service(StrEnum):
+    INGEST = "ingest"
+    INSPECTION = "inspection"
+    GATEWAY = "gateway"
+
+
+class RunningPlant:
+    def __init__(self, plant: Plant, backends: Backends, stop: threading.Event) -> None:
+        self.plant, self.backends, self._stop = plant, backends, stop
+        self._started_after = backends.index.last_position()
+        self.models: dict[str, str] = {}  # the live one's hash, by product
+        self.recorded: dict[str, int] = {}  # parts by verdict, filled in once the plant has stopped
+        self.gateway: str | None = None
+        self.cameras: list[threading.Thread] = []
+
+    def wait_until_idle(self) -> None:
+        """Until the sources are used up and all their frames are recorded, or the plant is stopped."""
+
+        def wait() -> None:
+            while not self._stop.wait(0.05):
+                used_up = not any(camera.is_alive() for camera in self.cameras)
+                if used_up and not any(self.backends.bus.backlog(line.name) for line in self.plant.lines):
+                    return
+
+        keep_trying("Asking the bus what is left", wait, self._stop)
+
+    def count_recorded(self) -> None:
+        counts = self.backends.index.count_verdicts(ResultFilter(), after=self._started_after)
+        self.recorded = {VERDICTS[number]: count for number, count in counts.items()}
+
+
+@contextmanager
+def running_plant(
+    plant: Plant, stop: threading.Event, services: Collection[str] = tuple(Service), until_idle: bool = False
+) -> Iterator[RunningPlant]:
+    """With `until_idle`, a folder counts as used up once every file in it is taken, and a stream once it ends."""
+    if set(services) != set(Service) and not plant.kafka:
+        raise FlawlineError("Services can run apart only with `kafka` in the plant file.")
+    cameras = [(line.name, camera) for line in plant.lines for camera in line.cameras if Service.INGEST in services]
+    for line, camera in cameras:
+        check_source(line, camera)
+
+    with ExitStack() as stack:
+        backends = stack.enter_context(open_backends(plant))
+        running = RunningPlant(plant, backends, stop)
+        stack.callback(keep_trying, "Counting the results", running.count_recorded, stop)
+        if Service.INSPECTION in services:
+            running.models = _start_inspection(plant, backends, stack)
+        if Service.GATEWAY in services:
+            running.gateway = stack.enter_context(running_gateway(plant, backends))
+        stack.callback(_stop_cameras, running.cameras, stop)
+        for line, camera in cameras:
+            feed = Feed(line, camera, backends.index, stop, until_idle)
+            running.cameras.append(threading.Thread(target=ingest, args=[feed, backends], name=str(feed), daemon=True))
+            running.cameras[-1].start()
+        yield running
+
+
+def _start_inspection(plant: Plant, backends: Backends, stack: ExitStack) -> dict[str, str]:
+    products = dict.fromkeys(line.product for line in plant.lines)
+    files = {name: Registry(backends.store, name).live(plant.products[name].model) for name in products}
+    if plant.ray:
+        log.info("Starting Ray Serve.")
+        stack.enter_context(running_on_ray(plant, plant.ray.address, files))
+    else:
+        stages = {name: Stages.in_process(file, backends.store) for name, file in files.items()}
+        stack.enter_context(running_workers(plant, stages, backends))
+    return {name: file.hash for name, file in files.items()}
+
+
+def _stop_cameras(cameras: list[threading.Thread], stop: threading.Event) -> None:
+    stop.set()
+    deadline = time.monotonic() + _STOPPING_S
+    for camera in cameras:
+        camera.join(max(deadline - time.monotonic(), 0))

@@ -1,0 +1,73 @@
+"""Starting or joining Ray, without letting it reach beyond this machine unasked."""
+
+import importlib
+import logging
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from flawline.errors import FlawlineError
+from flawline.modelfile import ModelFile
+from flawline_services.plant import Plant
+from flawline_services.retrying import describe
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_SERVE_LOG_TO_STDERR": "0",
+    "RAY_SERVE_RUN_SYNC_IN_THREADPOOL": "1",  # so that one line's large frame does not hold up the others
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+@contextmanager
+def running_on_ray(plant: Plant, address: str, files: Mapping[str, ModelFile]) -> Iterator[None]:
+    """Ray reads its settings when it is imported, so nothing may have imported it before."""
+    os.environ.update(_QUIET)
+    with ExitStack() as cleanup:
+        settings = _confine(cleanup) if address == "local" else {}
+        import ray
+        from ray import serve
+
+        from flawline_services.serve.app import build_app
+
+        name = plant.kafka.prefix if plant.kafka else "flawline"
+        try:
+            ray.init(address, logging_level=logging.ERROR, **settings)
+            cleanup.callback(ray.shutdown)
+            logging.getLogger("ray.serve").setLevel(logging.ERROR)
+            serve.start(proxy_location="Disabled")  # frames come from Kafka, so Serve needs no port
+            cleanup.callback(serve.delete, name)
+            serve.run(build_app(plant, files), name=name, route_prefix=None)
+        except (ConnectionError, RuntimeError, ValueError) as error:
+            raise FlawlineError(f"Ray Serve did not start at {address}: {describe(error)}") from error
+        yield
+
+
+def _confine(cleanup: ExitStack) -> dict[str, Any]:
+    """Settings for a Ray that listens and connects on loopback only."""
+    home = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="flawline-ray-", ignore_cleanup_errors=True)))
+    # Without this file in its home folder, the head asks three clouds' metadata services where it is running.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    cleanup.callback(os.environ.update, HOME=str(Path.home()))
+    os.environ.update(
+        HOME=str(home),
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # or Ray swaps 127.0.0.1 for the machine's routable address
+        RAY_AUTH_MODE="token",
+        RAY_AUTH_TOKEN=secrets.token_hex(32),
+    )
+    return {
+        "_node_ip_address": "127.0.0.1",
+        "include_dashboard": False,
+        "runtime_env": {"worker_process_setup_hook": f"{__name__}.keep_replicas_on_loopback"},
+    }
+
+
+def keep_replicas_on_loopback() -> None:
+    """Each Serve replica opens a gRPC port on all interfaces, and has no setting for it."""
+    replica: Any = importlib.import_module("ray.serve._private.replica")
+    add_port = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, address: add_port(server, address.replace("[::]", "127.0.0.1"))

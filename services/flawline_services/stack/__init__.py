@@ -1,0 +1,5 @@
+"""Real Kafka, MinIO and PostgreSQL on this machine's loopback, for trials and tests."""
+
+from flawline_services.stack.servers import Stack, default_folder
+
+__all__ = ["Stack", "default_folder"]

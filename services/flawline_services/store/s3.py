@@ -1,0 +1,65 @@
+"""The store on MinIO, or any S3 server with conditional writes."""
+
+from urllib.parse import urlsplit
+
+import urllib3
+from minio import Minio
+from minio.error import MinioException, S3Error
+
+from flawline.errors import FlawlineError
+from flawline_services.plant.schema import S3
+
+
+class S3Store:
+    def __init__(self, settings: S3) -> None:
+        address = urlsplit(settings.endpoint)
+        host = address.netloc.rpartition("@")[2]
+        self._name = f"{address.scheme}://{host}/{settings.bucket}"
+        self._bucket = settings.bucket
+        self._client = Minio(
+            host,
+            access_key=settings.access_key,
+            secret_key=settings.secret_key.get_secret_value(),
+            secure=address.scheme == "https",
+            region=settings.region,
+            http_client=urllib3.PoolManager(
+                maxsize=16,
+                timeout=urllib3.Timeout(connect=5, read=60),
+                retries=urllib3.Retry(2, backoff_factor=0.2, status_forcelist=[500, 502, 503, 504]),
+            ),
+        )
+        try:
+            if not self._client.bucket_exists(self._bucket):
+                self._client.make_bucket(self._bucket)
+        except S3Error as error:
+            if error.code != "BucketAlreadyOwnedByYou":  # another service was quicker
+                raise FlawlineError(f"S3 at {self} refuses: {error.message} ({error.code})") from None
+        except (MinioException, urllib3.exceptions.HTTPError):
+            raise FlawlineError(f"No S3 server answers at {self}. Check s3.endpoint.") from None
+
+    def __str__(self) -> str:
+        return self._name
+
+    def put(self, key: str, content: bytes) -> bool:
+        try:
+            # The public put_object would send the condition as metadata, and overwrite.
+            self._client._put_object(self._bucket, key, content, {"If-None-Match": "*"})
+        except S3Error as error:
+            if error.code == "PreconditionFailed":
+                return False
+            raise
+        return True
+
+    def get(self, key: str, offset: int = 0, length: int | None = None) -> bytes:
+        if length == 0:  # S3 has no empty range
+            return b""
+        try:
+            return self._client.get_object(self._bucket, key, offset, length or 0).data
+        except S3Error as error:
+            if error.code == "NoSuchKey":
+                raise KeyError(key) from None
+            raise
+
+    def keys(self, folder: str) -> list[str]:
+        found = self._client.list_objects(self._bucket, f"{folder}/", recursive=True)
+        return sorted(str(entry.object_name) for entry in found)
