@@ -54,8 +54,15 @@ def is_image_name(name: str) -> bool:
 
 def find_images(folder: Path) -> Iterator[Path]:
     """Every image in a folder and its subfolders, in order of name."""
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        here = Path(parent).resolve()  # a link to a folder above it would go round for ever
+        folders[:] = sorted(
+            n for n in folders if not n.startswith(".") and not here.is_relative_to((here / n).resolve())
+        )
         yield from (Path(parent, name) for name in sorted(names) if is_image_name(name))
 
 

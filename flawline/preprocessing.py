@@ -33,7 +33,7 @@ class Preprocessing:
         """Decode and convert a frame, or raise ImageError if no verdict can be drawn from it."""
         pixels = load_pixels(source)
         image = self.convert(pixels, bit_depth)
-        self._check_exposure(image, at_full_scale=pixels.dtype == np.uint16 and self.bits == 8 and bit_depth is None)
+        self._check_exposure(pixels, image, bit_depth)
         return Prepared(image, (pixels.shape[1], pixels.shape[0]))
 
     def convert(self, pixels: Pixels, bit_depth: int | None = None) -> Pixels:
@@ -60,10 +60,13 @@ class Preprocessing:
         step = 255 / (high - low)
         return cv2.addWeighted(pixels, gain * step, pixels, 0, -low * step, dtype=cv2.CV_8U)  # rounds and clips
 
-    def _check_exposure(self, image: Pixels, at_full_scale: bool) -> None:
+    def _check_exposure(self, pixels: Pixels, image: Pixels, bit_depth: int | None) -> None:
         mean, lowest, highest = levels(image)
+        at_full_scale = pixels.dtype == np.uint16 and self.bits == 8 and bit_depth is None
         if at_full_scale and (highest <= 16 or mean < self.brightness[0]):  # 12 bits reach 16 of 255
             raise ImageError(f"the 16-bit frame is near black at full scale; {_DEPTH_HINT}")
+        if self.bits > 8 and mean > 224 and int(pixels.max()) >= 2**self.bits:
+            raise ImageError(f"the frame is near white, with levels beyond the {self.bits} bits of the training images")
         if not self.brightness[0] <= mean <= self.brightness[1]:
             shade = "black" if mean < self.brightness[0] else "white"
             raise ImageError(f"the frame is blank: near {shade} (mean level {mean:.0f}), unlike any training image")

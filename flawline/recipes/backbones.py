@@ -11,14 +11,14 @@ from flawline.recipes.base import FullPrecision
 
 
 class MobileNet(nn.Module):
-    """One of timm's MobileNets, whose stages each halve the map. Takes (B, H, W, channels) uint8."""
+    """One of timm's MobileNets, with at most `depth` blocks a stage. Takes (B, H, W, channels) uint8."""
 
-    def __init__(self, name: str, channels: int, strides: list[int], pretrained: bool) -> None:
+    def __init__(self, name: str, channels: int, strides: list[int], depth: int, pretrained: bool) -> None:
         super().__init__()
         source = _create(name, channels, pretrained)
         self.strides = strides
         self.stem = nn.Sequential(source.conv_stem, source.bn1, source.blocks[0])  # stride 4
-        self.stages = nn.ModuleList(source.blocks[1 : max(strides).bit_length() - 2])
+        self.stages = nn.ModuleList(stage[:depth] for stage in source.blocks[1 : max(strides).bit_length() - 2])
         with torch.no_grad():
             self.widths = [level.shape[1] for level in self.eval()(torch.zeros(1, 64, 64, channels))]
         for parent in list(self.modules()):

@@ -39,7 +39,7 @@ class Recipe(ABC):
     """Its fields travel in the model file, and are enough to build the network again."""
 
     batch_size: int = 16
-    learning_rate: float = 2e-3
+    learning_rate: float = 3e-3
     weight_decay: float = 0.05
 
     @classmethod

@@ -23,12 +23,13 @@ class Fast(Recipe):
     backbone: str = "mobilenetv4_conv_small.e2400_r224_in1k"
     finest_stride: int = 8
     coarsest_stride: int = 16
+    depth: int = 4
     width: int = 48
 
     @classmethod
     def for_data(cls, plan: Plan) -> Self:
         return cls(
-            batch_size=round(16 * (192 / plan.view.reach) ** 1.5),
+            batch_size=round(16 * 192 / plan.view.reach),
             finest_stride=plan.finest_stride,
             coarsest_stride=plan.coarsest_stride,
             width=48 if plan.finest_stride == 8 else 32,
@@ -36,7 +37,7 @@ class Fast(Recipe):
 
     def build(self, channels: int, classes: int, pretrained: bool) -> Net:
         strides = [stride for stride in (4, 8, 16, 32) if self.finest_stride <= stride <= self.coarsest_stride]
-        return FastNet(MobileNet(self.backbone, channels, strides, pretrained), self.width, classes)
+        return FastNet(MobileNet(self.backbone, channels, strides, self.depth, pretrained), self.width, classes)
 
 
 class FastNet(Net):

@@ -17,7 +17,7 @@ from flawline.tiling import GRID, plan_tiles, round_up
 
 SMALL_DEFECT_PX = 22  # frames shrink until the smallest tenth of the defects is down to this size
 SMALLEST_FRAME_PX = 192
-CROP_PX = (192, 320)
+CROP_PX = (128, 320)
 
 _SURVEYED_IMAGES = 200
 _SURVEYED_PIXELS = 200_000_000
@@ -48,7 +48,7 @@ def make_plan(samples: Sequence[Sample], classes: list[str], scale: float | None
     sides = sides * scale
     longer = sides.max(axis=1)
     width, height = (max(round(side * scale), 1) for side in _usual_size(samples))
-    crop = min(round_up(np.clip(np.percentile(longer, 90), *CROP_PX)), round_up(max(width, height, 64)))
+    crop = min(round_up(np.clip(1.2 * np.percentile(longer, 90), *CROP_PX)), round_up(max(width, height, 64)))
     overlap = min(crop, round_up(max(1.5 * longer.max(), 64)))
     tile = plan_tiles(width, height, overlap)[0]
     slants = np.log(sides[:, 0] / sides[:, 1])
@@ -57,7 +57,7 @@ def make_plan(samples: Sequence[Sample], classes: list[str], scale: float | None
         _choose_preprocessing(samples, scale),
         View((tile.x.length, tile.y.length), overlap, crop),
         finest_stride=4 if np.percentile(np.sqrt(sides.prod(axis=1)), 25) < 10 else 8,
-        coarsest_stride=32 if np.percentile(longer, 75) > 96 else 16,
+        coarsest_stride=32 if np.percentile(longer, 75) > 200 else 16,
         transpose=all(abs(slants[labels == label].mean()) < 0.25 for label in set(labels)),
     )
 
