@@ -16,6 +16,7 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	"$$($(BIN)/python -c 'from flawline_services.stack.programs import *; print(conda_programs("buf", ("buf",)))')/buf" lint protos
 
 protos: install  ## Generate flawline/v1 from protos/
 	$(BIN)/python -m grpc_tools.protoc -I protos protos/flawline/v1/*.proto --python_out=$(PROTOS_OUT) --mypy_out=quiet:$(PROTOS_OUT)

@@ -1,8 +1,8 @@
-"""From a prepared frame to its defects, whatever runs the network."""
+"""From prepared frames to their defects, whatever runs the network."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,22 +11,20 @@ from flawline.detections import Detections
 from flawline.errors import ImageError
 from flawline.geometry import Floats
 from flawline.images import Pixels
-from flawline.merging import join_pieces, suppress, vote
+from flawline.joining import join_pieces
+from flawline.merging import suppress, vote
 from flawline.preprocessing import Prepared
-from flawline.threads import map_ordered
 from flawline.tiling import Tile, plan_tiles
 
-# A uint8 tile → (4 + classes, rows, columns): from each cell's centre, the distances in pixels to a box's left, top,
-# right and bottom, and then a logit for each class.
-Network = Callable[[Pixels], Floats]
+# For each uint8 tile, (5 + classes, guesses): a box in the tile's pixels, and a logit for each class.
+# It may read some tiles ahead.
+Network = Callable[[Iterable[Pixels]], Iterable[Floats]]
 
 SCORE_FLOOR = 0.02  # nothing fainter is ever reported
 
 _FLOOR_LOGIT = float(np.log(SCORE_FLOOR / (1 - SCORE_FLOOR)))
 _MAX_GUESSES_A_TILE = 3000
 _SEAM = 16  # px on each side. Two tiles place a defect's centre slightly apart, so here both report it.
-# Distances to left, top, right and bottom → the centre's offset, width, height and angle.
-_TO_BOX = np.array([[-0.5, 0, 1, 0, 0], [0, -0.5, 0, 1, 0], [0.5, 0, 1, 0, 0], [0, 0.5, 0, 1, 0]])
 
 
 @dataclass(frozen=True)
@@ -39,43 +37,74 @@ class View:
 
 
 @dataclass(frozen=True)
+class _Job:
+    """A frame whose tiles are with the network. It does not hold on to the pixels."""
+
+    size: tuple[int, int]
+    frame_size: tuple[int, int]
+    tiles: tuple[Tile, ...]
+    findings: list[Detections | None] = field(default_factory=list)  # None for an output that is not a number
+
+
+@dataclass(frozen=True)
 class Detector:
     network: Network
     view: View
 
     def detect(self, frame: Prepared) -> Detections:
-        """In pixels of the original frame, strongest first."""
-        height, width = frame.image.shape[:2]
-        tiles = plan_tiles(width, height, self.view.overlap)
-        if len(tiles) == 1:
-            found = self._look(frame.image, tiles[0])
-        else:
-            found = _stitch(tiles, list(map_ordered(partial(self._look, frame.image), tiles, pool="tiles")))
-        if max(width, height) > self.view.reach:
+        (found,) = self.detect_many([frame])
+        if isinstance(found, ImageError):
+            raise found
+        return found
+
+    def detect_many(self, frames: Iterable[Prepared | ImageError]) -> Iterator[Detections | ImageError]:
+        """For each frame, in its original pixels and strongest first. An error passes through in its place."""
+        jobs: deque[_Job | ImageError] = deque()
+
+        def tiles() -> Iterator[Pixels]:
+            for frame in frames:
+                if isinstance(frame, ImageError):
+                    jobs.append(frame)
+                    continue
+                height, width = frame.image.shape[:2]
+                plan = plan_tiles(width, height, self.view.overlap)
+                jobs.append(_Job((width, height), frame.frame_size, plan))
+                yield from (tile.cut(frame.image) for tile in plan)
+
+        for output in self.network(tiles()):
+            while isinstance(job := jobs[0], ImageError):
+                jobs.popleft()
+                yield job
+            job.findings.append(_read(output, job.tiles[len(job.findings)]))
+            if len(job.findings) == len(job.tiles):
+                jobs.popleft()
+                yield self._finish(job)
+        yield from (error for error in jobs if isinstance(error, ImageError))
+
+    def _finish(self, job: _Job) -> Detections | ImageError:
+        findings = [found for found in job.findings if found is not None]
+        if len(findings) < len(job.tiles):
+            return ImageError("the model's output is not a number")
+        found = findings[0] if len(findings) == 1 else _stitch(job.tiles, findings)
+        if max(job.size) > self.view.reach:
             found = join_pieces(found, self.view.reach)
-        stretch = (frame.frame_size[0] / width, frame.frame_size[1] / height) * 2
-        edges = np.minimum(np.maximum(geometry.to_xyxy(found.boxes) * stretch, 0), frame.frame_size * 2)
-        boxes = geometry.from_xyxy(edges)
+        across, down = job.frame_size[0] / job.size[0], job.frame_size[1] / job.size[1]
+        boxes = geometry.clip(found.boxes * (across, down, across, down, 1), job.frame_size)
         return Detections(boxes, found.scores, found.class_ids)[boxes[:, 2] * boxes[:, 3] > 0]
 
-    def _look(self, image: Pixels, tile: Tile) -> Detections:
-        output = self.network(tile.cut(image))
-        if not np.isfinite(output).all():
-            raise ImageError("the model's output is not a number")
-        columns = output.shape[2]
-        output = output.reshape(len(output), -1)
-        logits = output[4:].max(axis=0)
-        cells = np.flatnonzero(logits > _FLOOR_LOGIT)
-        if len(cells) > _MAX_GUESSES_A_TILE:
-            cells = cells[np.argpartition(-logits[cells], _MAX_GUESSES_A_TILE)[:_MAX_GUESSES_A_TILE]]
-        guesses = output[:, cells]
-        stride = tile.x.length / columns
-        boxes = guesses[:4].T @ _TO_BOX
-        boxes[:, 0] += cells % columns * stride + (tile.x.start + stride / 2)
-        boxes[:, 1] += cells // columns * stride + (tile.y.start + stride / 2)
-        np.maximum(boxes[:, 2:4], 1, out=boxes[:, 2:4])
-        scores = 1 / (1 + np.exp(-logits[cells], dtype=np.float64))
-        return vote(Detections(boxes, scores, guesses[4:].argmax(axis=0)))
+
+def _read(output: Floats, tile: Tile) -> Detections | None:
+    if not np.isfinite(output).all():
+        return None
+    logits = output[5:].max(axis=0)
+    (kept,) = (logits > _FLOOR_LOGIT).nonzero()
+    if len(kept) > _MAX_GUESSES_A_TILE:
+        kept = kept[np.argpartition(-logits[kept], _MAX_GUESSES_A_TILE)[:_MAX_GUESSES_A_TILE]]
+    guesses = output[:, kept]
+    boxes = guesses[:5].T + np.array([tile.x.start, tile.y.start, 0.0, 0.0, 0.0])
+    np.maximum(boxes[:, 2:4], 1, out=boxes[:, 2:4])
+    scores = 1 / (1 + np.exp(-logits[kept], dtype=np.float64))
+    return vote(Detections(boxes, scores, guesses[5:].argmax(axis=0)))
 
 
 def _stitch(tiles: tuple[Tile, ...], findings: list[Detections]) -> Detections:

@@ -16,6 +16,10 @@ Indices = NDArray[np.integer[Any]]
 _UNIT_CORNERS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 
 
+def is_rotated(boxes: Floats) -> bool:
+    return bool(np.count_nonzero(boxes[:, 4]))
+
+
 def from_xyxy(boxes_xyxy: ArrayLike) -> Floats:
     """(N, 4) left, top, right, bottom → (N, 5) upright boxes."""
     edges = np.asarray(boxes_xyxy, np.float64).reshape(-1, 4)
@@ -27,12 +31,20 @@ def from_xyxy(boxes_xyxy: ArrayLike) -> Floats:
 
 def to_xyxy(boxes: Floats) -> Floats:
     """(N, 5) boxes → (N, 4) left, top, right, bottom of the upright boxes around them."""
-    half = np.ptp(corners(boxes), axis=1) / 2 if boxes[:, 4].any() else boxes[:, 2:4] / 2
+    half = np.ptp(corners(boxes), axis=1) / 2 if is_rotated(boxes) else boxes[:, 2:4] / 2
     return np.concatenate([boxes[:, :2] - half, boxes[:, :2] + half], axis=1)
+
+
+def clip(boxes: Floats, size: tuple[int, int]) -> Floats:
+    """Upright boxes cut to a frame's width and height. A rotated box may stick out, but not lie wholly outside."""
+    inside = from_xyxy(np.minimum(np.maximum(to_xyxy(boxes), 0), size * 2))
+    return np.where(inside[:, 2:3] * inside[:, 3:4] > 0, boxes, inside) if is_rotated(boxes) else inside
 
 
 def corners(boxes: Floats) -> Floats:
     """(N, 5) boxes → (N, 4, 2), clockwise on screen from the corner that is top left at angle 0."""
+    if not is_rotated(boxes):
+        return boxes[:, None, :2] + boxes[:, None, 2:4] * _UNIT_CORNERS
     radians = np.radians(boxes[:, 4:])
     cos, sin = np.cos(radians), np.sin(radians)
     along, across = boxes[:, 2:3] * _UNIT_CORNERS[:, 0], boxes[:, 3:4] * _UNIT_CORNERS[:, 1]
@@ -59,10 +71,12 @@ def intersection_xyxy(first: Floats, second: Floats) -> Floats:
 def intersection(first: Floats, second: Floats) -> Floats:
     """(N, 5) and (M, 5) → (N, M) shared areas."""
     shared = intersection_xyxy(to_xyxy(first), to_xyxy(second))
-    if first[:, 4].any() or second[:, 4].any():
-        outlines, others = corners(first).astype(np.float32), corners(second).astype(np.float32)
-        for i, j in zip(*np.nonzero(shared), strict=True):
-            shared[i, j] = max(cv2.intersectConvexConvex(outlines[i], others[j])[0], 0)
+    if is_rotated(first) or is_rotated(second):
+        import shapely  # OpenCV's intersection is wrong where edges coincide
+
+        i, j = np.nonzero(shared)
+        outlines, others = shapely.polygons(corners(first)), shapely.polygons(corners(second))
+        shared[i, j] = shapely.area(shapely.intersection(outlines[i], others[j], grid_size=1e-4))
     return shared
 
 

@@ -45,6 +45,7 @@ class Header:
     width: int  # of the upright picture
     height: int
     orientation: int  # EXIF's; 5 to 8 swap the stored width and height
+    alpha: bool
 
 
 def is_image_name(name: str) -> bool:
@@ -94,22 +95,25 @@ def read_bytes(path: Path) -> bytes:
         raise ImageError(f"the file cannot be read: {error.strerror}") from error
 
 
-def load_pixels(source: ImageSource) -> Pixels:
+def load_pixels(source: ImageSource, colour: bool = True) -> Pixels:
+    """Without `colour`, the caller will only use the brightness, which a JPEG gives in half the time."""
     if isinstance(source, np.ndarray):
         return _from_array(source)
-    return decode(source if isinstance(source, bytes) else read_bytes(Path(source)))
+    return decode(source if isinstance(source, bytes) else read_bytes(Path(source)), colour)
 
 
-def decode(encoded: bytes) -> Pixels:
+def decode(encoded: bytes, colour: bool = True) -> Pixels:
     header = read_header(encoded)
     if header.format == "JPEG":
-        return _upright(_decode_jpeg(encoded), header.orientation)
+        return _upright(_decode_jpeg(encoded, colour), header.orientation)
     try:
         pixels = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
     except cv2.error:
         pixels = None
     if pixels is None:
         raise ImageError(f"the {header.format} file is truncated or damaged")
+    if header.format == "TIFF" and header.alpha and pixels.dtype == np.uint8:  # OpenCV has multiplied by alpha
+        return _from_array(np.asarray(TiffImagePlugin.TiffImageFile(io.BytesIO(encoded)).convert("RGB")))
     pixels = _from_array(pixels)
     return pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels)
 
@@ -143,7 +147,7 @@ def _parse_header(file: IO[bytes]) -> Header:
     if orientation >= 5 and reader.format != "TIFF":  # Pillow has turned a TIFF's size already
         width, height = height, width
     _check_size(width, height)
-    return Header(str(reader.format), width, height, orientation)
+    return Header(str(reader.format), width, height, orientation, "A" in picture.mode)
 
 
 def _orientation(picture: Image.Image) -> int:
@@ -167,13 +171,13 @@ def _check_size(width: int, height: int) -> None:
         raise ImageError(f"the frame is {width}x{height}; expected between 1 and {MAX_PIXELS:,} pixels")
 
 
-def _decode_jpeg(encoded: bytes, strict: bool = True) -> Pixels:
+def _decode_jpeg(encoded: bytes, colour: bool, strict: bool = True) -> Pixels:
     try:
-        grey = simplejpeg.decode_jpeg_header(encoded)[2] == "Gray"
+        grey = simplejpeg.decode_jpeg_header(encoded)[2] in (("Gray",) if colour else ("Gray", "YCbCr"))
         pixels: Pixels = simplejpeg.decode_jpeg(encoded, "GRAY" if grey else "RGB", strict=strict)
     except ValueError as error:
         if strict and _PADDED_JPEG.search(str(error)):
-            return _decode_jpeg(encoded, strict=False)
+            return _decode_jpeg(encoded, colour, strict=False)
         raise ImageError(f"the JPEG file is truncated or damaged: {error}") from error
     return pixels[..., 0] if grey else pixels
 

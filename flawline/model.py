@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from flawline.detections import Detections
 from flawline.detector import Detector
 from flawline.drawing import annotate
@@ -16,8 +18,8 @@ from flawline.images import ImageSource, Pixels, load_pixels
 from flawline.modelfile import ModelFile
 from flawline.preprocessing import Preprocessing
 from flawline.runtime import ExportedNetwork
-from flawline.threads import map_ordered
-from flawline.verdicts import Defect, Judgement, Verdict, judge, result_json
+from flawline.threads import map_chunks
+from flawline.verdicts import Defect, Verdict, judge, result_json
 
 if TYPE_CHECKING:
     from flawline.data.dataset import Split
@@ -59,32 +61,19 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         write_replacing(Path(path), self.file.content)
 
-    def detect(self, image: ImageSource, bit_depth: int | None = None) -> Detections:
-        """Every box down to the faintest. Raises ImageError."""
-        return self.detector.detect(self.card.preprocessing.prepare(image, bit_depth))
+    def detect_many(
+        self, images: Iterable[ImageSource], bit_depth: int | None = None
+    ) -> Iterator[Detections | ImageError]:
+        """Every box down to the faintest, or why the image cannot be inspected. On the caller's thread."""
+        return self.detector.detect_many(self.card.preprocessing.try_prepare(image, bit_depth) for image in images)
 
     def inspect(self, image: ImageSource, *, min_score: float | None = None, bit_depth: int | None = None) -> Result:
         """Judge a path, encoded bytes, or a grey or RGB array. A frame that cannot be judged is NOT_INSPECTED.
 
         `min_score` lists fainter defects too. `bit_depth` says how many bits of a 16-bit frame the camera uses.
         """
-        if bit_depth is not None and not 8 <= bit_depth <= 16:
-            raise FlawlineError(f"The bit depth is {bit_depth}; expected 8 to 16.")
-        try:
-            judged = judge(self.detect(image, bit_depth), self.card.thresholds, min_score)
-        except ImageError as error:
-            judged = Judgement.not_inspected(str(error))
-        return Result(
-            printable(image) if isinstance(image, str | os.PathLike) else "",
-            judged.verdict,
-            judged.reason,
-            judged.score,
-            list(judged.defects),
-            self.hash,
-            image,
-            self.card.preprocessing,
-            bit_depth,
-        )
+        (result,) = self._inspect([image], min_score, bit_depth)
+        return result
 
     def inspect_many(
         self, images: Iterable[ImageSource], *, min_score: float | None = None, bit_depth: int | None = None
@@ -92,13 +81,32 @@ class Model:
         """As `inspect`, on all cores. Results come in order, and `images` is read only a little ahead."""
         if isinstance(images, str | bytes | os.PathLike):
             raise FlawlineError("inspect_many takes an iterable of images; for a single one, use inspect.")
-        return map_ordered(partial(self.inspect, min_score=min_score, bit_depth=bit_depth), images)
+        # A camera's driver may fill the same array again while we are still reading it.
+        own = (image.copy() if isinstance(image, np.ndarray) else image for image in images)
+        return map_chunks(partial(self._inspect, min_score=min_score, bit_depth=bit_depth), own)
 
     def evaluate(self, folder: str | os.PathLike[str], split: "Split | None" = None) -> "Evaluation":
         """Measure the model on labelled images: by default the folder's test split, or all of an unsplit set."""
         from flawline.evaluation.run import evaluate_folder
 
         return evaluate_folder(self, Path(folder), split)
+
+    def _inspect(self, images: list[ImageSource], min_score: float | None, bit_depth: int | None) -> Iterator[Result]:
+        if bit_depth is not None and not 8 <= bit_depth <= 16:
+            raise FlawlineError(f"The bit depth is {bit_depth}; expected 8 to 16.")
+        for image, found in zip(images, self.detect_many(images, bit_depth), strict=True):
+            judged = judge(found, self.card.thresholds, min_score)
+            yield Result(
+                printable(image) if isinstance(image, str | os.PathLike) else "",
+                judged.verdict,
+                judged.reason,
+                judged.score,
+                list(judged.defects),
+                self.hash,
+                image,
+                self.card.preprocessing,
+                bit_depth,
+            )
 
 
 def load(path: str | os.PathLike[str]) -> Model:

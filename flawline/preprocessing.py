@@ -31,10 +31,19 @@ class Preprocessing:
 
     def prepare(self, source: ImageSource, bit_depth: int | None = None) -> Prepared:
         """Decode and convert a frame, or raise ImageError if no verdict can be drawn from it."""
-        pixels = load_pixels(source)
+        pixels = self.load(source)
         image = self.convert(pixels, bit_depth)
         self._check_exposure(pixels, image, bit_depth)
         return Prepared(image, (pixels.shape[1], pixels.shape[0]))
+
+    def try_prepare(self, source: ImageSource, bit_depth: int | None = None) -> Prepared | ImageError:
+        try:
+            return self.prepare(source, bit_depth)
+        except ImageError as error:
+            return ImageError(str(error))  # without the traceback, which holds the pixels
+
+    def load(self, source: ImageSource) -> Pixels:
+        return load_pixels(source, colour=self.channels == 3)
 
     def convert(self, pixels: Pixels, bit_depth: int | None = None) -> Pixels:
         image = self.to_8_bits(pixels, bit_depth)

@@ -1,6 +1,8 @@
 """Running an exported graph on the CPU, with OpenVINO."""
 
 import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, get_args
 
@@ -12,6 +14,8 @@ from flawline.images import Pixels
 from flawline.modelfile import Graph, Precision
 from flawline.privacy import disable_telemetry
 from flawline.threads import cores
+
+_PIXELS_IN_FLIGHT = 1_000_000
 
 
 @cache
@@ -34,7 +38,7 @@ def precisions() -> list[Precision]:
 
 
 class ExportedNetwork:
-    """Takes one tile at a time, from any number of threads, so that no result depends on its batch mates."""
+    """Runs each tile on its own, so that no result depends on its batch mates. Any number of threads may call it."""
 
     def __init__(self, graph: Graph, usual_tile: tuple[int, int]) -> None:
         if graph.precision not in precisions():
@@ -44,29 +48,40 @@ class ExportedNetwork:
             )
         self._graph = graph
         self._usual_shape = usual_tile[::-1]
-        self._compiled: dict[bool, Any] = {}
+        # The usual tile gets a graph compiled for its size, which is faster; all others share a flexible one.
+        self._compiled = {True: self._compile(usual=True)}
         self._compiling = threading.Lock()
-        self._thread = threading.local()
-        self._request(usual=True)
+        self._idle: dict[bool, list[Any]] = {True: [], False: []}
 
-    def __call__(self, tile: Pixels) -> Floats:
-        request = self._request(usual=tile.shape[:2] == self._usual_shape)
-        request.set_input_tensor(openvino().Tensor(np.atleast_3d(tile)[None], shared_memory=True))
-        request.start_async()
-        request.wait()
-        output: Floats = request.get_output_tensor().data[0].copy()
-        return output
+    def __call__(self, tiles: Iterable[Pixels]) -> Iterator[Floats]:
+        """OpenVINO's threads work on the tiles in flight while the caller makes the next ones."""
+        in_flight: deque[tuple[bool, Any, Pixels]] = deque()  # a request only borrows its tile's memory
+        try:
+            for tile in tiles:
+                usual = tile.shape[:2] == self._usual_shape
+                request = self._request(usual)
+                request.set_input_tensor(openvino().Tensor(np.atleast_3d(tile)[None], shared_memory=True))
+                request.start_async()
+                in_flight.append((usual, request, tile))
+                if len(in_flight) > max(_PIXELS_IN_FLIGHT // tile.size, cores()):
+                    yield self._collect(*in_flight.popleft())
+            while in_flight:
+                yield self._collect(*in_flight.popleft())
+        finally:
+            for _, request, _ in in_flight:
+                request.wait()
 
     def _request(self, usual: bool) -> Any:
-        """The usual tile gets a graph compiled for its size, which is faster; all others share a flexible one."""
-        requests = vars(self._thread)
-        name = "usual" if usual else "other"
-        if name not in requests:
-            with self._compiling:
-                if usual not in self._compiled:
-                    self._compiled[usual] = self._compile(usual)
-                requests[name] = self._compiled[usual].create_infer_request()
-        return requests[name]
+        with self._compiling:
+            if usual not in self._compiled:
+                self._compiled[usual] = self._compile(usual)
+            return self._idle[usual].pop() if self._idle[usual] else self._compiled[usual].create_infer_request()
+
+    def _collect(self, usual: bool, request: Any, _: Pixels) -> Floats:
+        request.wait()
+        output: Floats = request.get_output_tensor().data[0].copy()
+        self._idle[usual].append(request)
+        return output
 
     def _compile(self, usual: bool) -> Any:
         settings = {

@@ -1,17 +1,19 @@
 """One thread for each core. Decoders and the network release the GIL, so threads keep all cores busy."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-# A frame's thread waits for its tiles, so the two cannot share a pool.
-Pool = Literal["frames", "tiles"]
+# Threads that take small frames one at a time spend a third of it handing each other the GIL.
+_CHUNK_ITEMS = 16
+_CHUNK_SECONDS = 0.03
 
 
 @cache
@@ -19,21 +21,47 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def map_ordered(work: Callable[[Item], Outcome], items: Iterable[Item], pool: Pool = "frames") -> Iterator[Outcome]:
-    """Like `map`, on all cores, reading only a few items ahead."""
-    running: deque[Future[Outcome]] = deque()
+def map_ordered(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
+    """Like `map`, on all cores, reading only a little ahead."""
+    return map_chunks(lambda chunk: map(work, chunk), items)
+
+
+def map_chunks(work: Callable[[list[Item]], Iterable[Outcome]], items: Iterable[Item]) -> Iterator[Outcome]:
+    """As `map_ordered`, for work that takes several items at once. Slow items and slow sources get small chunks."""
+    size = 1
+
+    def timed(chunk: list[Item]) -> list[Outcome]:
+        nonlocal size
+        began = time.perf_counter()
+        outcomes = list(work(chunk))
+        size = min(int(len(chunk) * _CHUNK_SECONDS / (time.perf_counter() - began + 1e-9)) + 1, _CHUNK_ITEMS)
+        return outcomes
+
+    running: deque[Future[list[Outcome]]] = deque()
     try:
-        for item in items:
-            running.append(_executor(pool).submit(work, item))
-            while running and (len(running) > 4 * cores() or running[0].done()):
-                yield running.popleft().result()
+        for chunk in _chunks(items, lambda: size):
+            running.append(_executor().submit(timed, chunk))
+            while running and (len(running) > 2 * cores() or running[0].done()):
+                yield from running.popleft().result()
         while running:
-            yield running.popleft().result()
+            yield from running.popleft().result()
     finally:
         for future in running:
             future.cancel()
 
 
+def _chunks(items: Iterable[Item], size: Callable[[], int]) -> Iterator[list[Item]]:
+    chunk: list[Item] = []
+    due = time.perf_counter() + _CHUNK_SECONDS
+    for item in items:
+        chunk.append(item)
+        if len(chunk) >= size() or time.perf_counter() > due:
+            yield chunk
+            chunk, due = [], time.perf_counter() + _CHUNK_SECONDS
+    if chunk:
+        yield chunk
+
+
 @cache
-def _executor(pool: Pool) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cores(), thread_name_prefix=f"flawline-{pool}")
+def _executor() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores(), thread_name_prefix="flawline")

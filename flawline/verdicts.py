@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any
 
 from flawline import geometry
 from flawline.detections import Detections
+from flawline.errors import ImageError
 
 
 class Verdict(StrEnum):
@@ -44,10 +45,6 @@ class Judgement:
     score: float | None = None  # of the strongest defect, however faint; None if the part was not inspected
     defects: tuple[Defect, ...] = ()
 
-    @classmethod
-    def not_inspected(cls, reason: str) -> Self:
-        return cls(Verdict.NOT_INSPECTED, reason)
-
 
 def result_json(
     source: str, part_id: str, model: str, verdict: str, reason: str, score: float | None, defects: Iterable[Defect]
@@ -64,11 +61,15 @@ def result_json(
     }
 
 
-def judge(found: Detections, thresholds: Mapping[str, Threshold], min_score: float | None = None) -> Judgement:
+def judge(
+    found: Detections | ImageError, thresholds: Mapping[str, Threshold], min_score: float | None = None
+) -> Judgement:
     """`found` is strongest first, and `thresholds` in the order of its class ids.
 
     `min_score` lists fainter defects too, and never changes the verdict.
     """
+    if isinstance(found, ImageError):
+        return Judgement(Verdict.NOT_INSPECTED, str(found))
     classes = list(thresholds)
     listed, rejecting, doubtful = [], [], []
     for position, (class_id, score) in enumerate(zip(found.class_ids.tolist(), found.scores.tolist(), strict=True)):

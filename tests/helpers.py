@@ -94,7 +94,8 @@ def write_video(target, pictures, pause=0.0, **options):
     with av.open(str(target), "w", **options) as video:
         stream = video.add_stream("libx264", rate=25, options={"crf": "12", "tune": "zerolatency", "g": "5"})
         for picture in pictures:
-            stream.height, stream.width = picture.shape
+            if not stream.codec_context.is_open:
+                stream.height, stream.width = picture.shape
             video.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "gray")))
             time.sleep(pause)
         video.mux(stream.encode())

@@ -1,6 +1,7 @@
 """`flawline inspect`."""
 
-from collections import Counter
+import os
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -25,7 +26,7 @@ _ANNOTATED = ".annotated.jpg"
 @dataclass(frozen=True)
 class _Input:
     source: str
-    name: Path  # of its annotated picture, below the folder for those
+    name: str  # of its annotated picture, below the folder for those
     image: ImageSource | ImageError
 
 
@@ -46,10 +47,10 @@ def inspect(
     if annotate:
         annotate.mkdir(parents=True, exist_ok=True)
 
-    def judge(item: _Input) -> flawline.Result:
+    def finish(pair: tuple[_Input, flawline.Result]) -> flawline.Result:
+        item, result = pair
         if isinstance(item.image, ImageError):
-            return replace(loaded.inspect(b""), source=item.source, reason=str(item.image))
-        result = loaded.inspect(item.image, min_score=min_score, bit_depth=bit_depth)
+            return replace(result, source=item.source, reason=str(item.image))
         if annotate:
             with suppress(ImageError):
                 picture = encode_jpeg(result.annotated())
@@ -57,8 +58,17 @@ def inspect(
                 (annotate / item.name).write_bytes(picture)
         return result if result.source else replace(result, source=item.source)
 
+    waiting: deque[_Input] = deque()
+
+    def images() -> Iterator[ImageSource]:
+        for item in _with_distinct_names(_inputs(paths)) if annotate else _inputs(paths):
+            waiting.append(item)
+            yield b"" if isinstance(item.image, ImageError) else item.image
+
+    results = loaded.inspect_many(images(), min_score=min_score, bit_depth=bit_depth)
+    pairs = ((waiting.popleft(), result) for result in results)
     counts = Counter[str]()
-    for result in map_ordered(judge, _with_distinct_names(_inputs(paths)) if annotate else _inputs(paths)):
+    for result in map_ordered(finish, pairs) if annotate else map(finish, pairs):
         counts[result.verdict] += 1
         if as_json:
             print_json(result.to_json())
@@ -78,22 +88,23 @@ def _inputs(paths: list[Path]) -> Iterator[_Input]:
         if path.is_dir():
             for file in find_images(path):
                 if not file.name.endswith(_ANNOTATED):
-                    yield _Input("", file.relative_to(path), file)
+                    yield _Input("", str(file).removeprefix(f"{path}{os.sep}"), file)
         elif is_video_name(path.name):
             for number, picture in enumerate(read_video(path), 1):
                 image = picture if isinstance(picture, ImageError) else encode_frame(picture)
-                yield _Input(f"{printable(path)}#{number}", Path(path.stem, f"{number:06}.jpg"), image)
+                yield _Input(f"{printable(path)}#{number}", f"{path.stem}/{number:06}.jpg", image)
         else:
-            yield _Input("", Path(path.name), path)
+            yield _Input("", path.name, path)
 
 
 def _with_distinct_names(inputs: Iterator[_Input]) -> Iterator[_Input]:
     """a.jpg and a.png, or two folders' a.jpg, must not share a picture."""
     taken: set[str] = set()
     for item in inputs:
-        name, copy = item.name.with_suffix(_ANNOTATED), 1
-        while str(name).lower() in taken:
+        stem = item.name.rpartition(".")[0] or item.name
+        name, copy = stem + _ANNOTATED, 1
+        while name.lower() in taken:
             copy += 1
-            name = item.name.with_suffix(f".{copy}{_ANNOTATED}")
-        taken.add(str(name).lower())
+            name = f"{stem}.{copy}{_ANNOTATED}"
+        taken.add(name.lower())
         yield replace(item, name=name)

@@ -60,6 +60,7 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     warnings.filterwarnings("ignore", module="PIL")
+    cv2.setNumThreads(0)  # each of our threads has a core already
     try:
         app()
     except (FlawlineError, OSError) as error:

@@ -111,10 +111,8 @@ def evaluate(
     classes, limits = list(thresholds), np.array([threshold.ng for threshold in thresholds.values()])
     outcomes, boxes = [], []
     for sample, found in zip(samples, findings, strict=True):
-        if isinstance(found, ImageError):
-            judgement, found = Judgement.not_inspected(str(found)), Detections.empty()
-        else:
-            judgement = judge(found, thresholds)
+        judgement = judge(found, thresholds)
+        found = Detections.empty() if isinstance(found, ImageError) else found
         truth, rejecting = sample.truth(classes), found[found.scores >= limits[found.class_ids]]
         outcomes.append(Outcome(sample, judgement, truth, rejecting, match(truth, rejecting)))
         boxes.append(found)

@@ -8,11 +8,10 @@ from pathlib import Path
 from flawline.data import read_dataset
 from flawline.data.dataset import Problem, Sample, Split
 from flawline.data.selection import require_usable
-from flawline.detections import Detections
 from flawline.errors import FlawlineError, ImageError, suggest
 from flawline.evaluation.metrics import Evaluation, evaluate
 from flawline.model import Model
-from flawline.threads import map_ordered
+from flawline.threads import map_chunks
 
 log = logging.getLogger(__name__)
 
@@ -26,15 +25,11 @@ def evaluate_folder(model: Model, folder: Path, split: Split | None) -> Evaluati
     if not samples:
         raise FlawlineError(f"{folder} has no labelled images to evaluate on{f' in a {split} split' if split else ''}.")
     require_known_classes(samples, model.classes)
-
-    def detect(sample: Sample) -> Detections | ImageError:
-        try:
-            return model.detect(sample.image)
-        except ImageError as error:
-            log.warning("%s was not inspected: %s", sample.image, error)
-            return ImageError(str(error))  # without the traceback, which holds the pixels
-
-    evaluation = evaluate(samples, list(map_ordered(detect, samples)), model.card.thresholds)
+    findings = list(map_chunks(model.detect_many, [sample.image for sample in samples]))
+    for sample, found in zip(samples, findings, strict=True):
+        if isinstance(found, ImageError):
+            log.warning("%s was not inspected: %s", sample.image, found)
+    evaluation = evaluate(samples, findings, model.card.thresholds)
     return replace(evaluation, left_out=sum(problem.left_out for problem in dataset.problems))
 
 

@@ -14,7 +14,7 @@ from flawline.training.plan import Plan
 class Net(nn.Module, ABC):
     @abstractmethod
     def forward(self, images: Tensor) -> Tensor:
-        """(B, H, W, channels) uint8 → for each image, the map that `flawline.detector.Network` describes."""
+        """(B, H, W, channels) uint8 → for each image, the guesses that `flawline.detector.Network` describes."""
 
     @abstractmethod
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
@@ -48,3 +48,9 @@ class Recipe(ABC):
 
     @abstractmethod
     def build(self, channels: int, classes: int, pretrained: bool) -> Net: ...
+
+
+def cell_centres(level: Tensor, stride: int) -> Tensor:
+    """(2, rows x columns) x and y, in pixels, for a (B, channels, rows, columns) map."""
+    y, x = torch.meshgrid(*(torch.arange(side, device=level.device) for side in level.shape[2:]), indexing="ij")
+    return (torch.stack([x, y]).flatten(1).float() + 0.5) * stride

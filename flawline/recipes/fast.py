@@ -11,7 +11,7 @@ from torchvision.ops import Conv2dNormActivation, generalized_box_iou_loss
 
 from flawline.recipes.assignment import assign
 from flawline.recipes.backbones import MobileNet
-from flawline.recipes.base import FullPrecision, Net, Recipe
+from flawline.recipes.base import FullPrecision, Net, Recipe, cell_centres
 from flawline.training.plan import Plan
 
 _BOX_WEIGHT = 3.0
@@ -25,6 +25,7 @@ class Fast(Recipe):
     coarsest_stride: int = 16
     depth: int = 4
     width: int = 48
+    context: bool = False  # dilated convolutions on the coarsest level, which see a large defect whole
 
     @classmethod
     def for_data(cls, plan: Plan) -> Self:
@@ -33,19 +34,23 @@ class Fast(Recipe):
             finest_stride=plan.finest_stride,
             coarsest_stride=plan.coarsest_stride,
             width=48 if plan.finest_stride == 8 else 32,
+            context=plan.large_defects,
         )
 
     def build(self, channels: int, classes: int, pretrained: bool) -> Net:
         strides = [stride for stride in (4, 8, 16, 32) if self.finest_stride <= stride <= self.coarsest_stride]
-        return FastNet(MobileNet(self.backbone, channels, strides, self.depth, pretrained), self.width, classes)
+        return FastNet(
+            MobileNet(self.backbone, channels, strides, self.depth, pretrained), self.width, self.context, classes
+        )
 
 
 class FastNet(Net):
-    def __init__(self, backbone: MobileNet, width: int, classes: int) -> None:
+    def __init__(self, backbone: MobileNet, width: int, context: bool, classes: int) -> None:
         super().__init__()
         self.backbone = backbone
         self.stride = backbone.strides[0]
         self.laterals = nn.ModuleList(Conv2dNormActivation(level, width, 1) for level in backbone.widths)
+        self.context = nn.ModuleList(Conv2dNormActivation(width, width, dilation=d) for d in (2, 4) if context)
         self.blends = nn.ModuleList(Conv2dNormActivation(width, width) for _ in backbone.widths[1:])
         self.tower = Conv2dNormActivation(width, width)
         head = nn.Conv2d(width, 4 + classes, 1)
@@ -54,20 +59,28 @@ class FastNet(Net):
         self.head = FullPrecision(head)  # bf16 is too coarse for a box's edges
 
     def forward(self, images: Tensor) -> Tensor:
+        return self._predict(images)[0]
+
+    def _predict(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The guesses, and the (2, cells) centres of the cells that made them."""
         *finer, features = (lateral(level) for lateral, level in zip(self.laterals, self.backbone(images), strict=True))
+        for widen in self.context:
+            features = features + widen(features)
         for blend, level in zip(self.blends, reversed(finer), strict=True):
             features = blend(level + functional.interpolate(features, scale_factor=2.0))
         output = self.head(self.tower(features))
-        # Distances go down to minus one cell, since a tiny defect may contain no cell's centre.
-        return torch.cat([(output[:, :4].clamp(max=7).exp() - 1) * self.stride, output[:, 4:]], dim=1)
+        centres, output = cell_centres(output, self.stride), output.flatten(2)
+        # To left, top, right and bottom. They go down to minus one cell, as a tiny defect may contain no cell's centre.
+        distances = (output[:, :4].clamp(max=7).exp() - 1) * self.stride
+        before, after = distances[:, :2], distances[:, 2:]
+        angle = torch.zeros_like(output[:, :1])
+        return torch.cat([centres + (after - before) / 2, before + after, angle, output[:, 4:]], dim=1), centres
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        output = self(images)
-        y, x = torch.meshgrid(*(torch.arange(side, device=output.device) for side in output.shape[2:]), indexing="ij")
-        centres = (torch.stack([x, y], dim=2).flatten(0, 1) + 0.5) * self.stride
-        output = output.permute(0, 2, 3, 1).flatten(1, 2)
-        boxes = torch.cat([centres - output[..., :2], centres + output[..., 2:4]], dim=2)
-        logits = output[..., 4:]
+        output, centres = self._predict(images)
+        output, centres = output.transpose(1, 2), centres.T
+        boxes = torch.cat([output[..., :2] - output[..., 2:4] / 2, output[..., :2] + output[..., 2:4] / 2], dim=2)
+        logits = output[..., 5:]
 
         goals = assign(boxes.detach(), logits.detach(), centres, labels, self.stride)
         wanted_scores = torch.zeros_like(logits)

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import accumulate, takewhile
+from itertools import accumulate, islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +82,7 @@ def nncf() -> Any:
 
 def _measure(graph: Graph, validation: Validation) -> Trial:
     network = ExportedNetwork(graph, validation.view.tile)
-    network(next(validation.tiles()))  # the first call is slow
+    list(network(islice(validation.tiles(), 4)))  # the first calls are slow
     began, passes = time.perf_counter(), 1
     findings = validation.detect(network)
     while time.perf_counter() - began < 0.25:
@@ -105,10 +105,6 @@ def _quantise(model: Any, validation: Validation) -> Any:
     totals = accumulate(tile.shape[0] * tile.shape[1] for tile in validation.tiles())
     within = takewhile(lambda total: total <= _CALIBRATION_PIXELS, totals)
     tiles = [np.atleast_3d(tile)[None] for _, tile in zip(within, validation.tiles(), strict=False)]
-    # The last convolution and all that follows it make scores and pixel distances, which 8 bits would coarsen.
-    layers = [layer for layer in model.get_ordered_ops() if layer.get_type_name() != "Constant"]
-    last = max(i for i, layer in enumerate(layers) if layer.get_type_name() == "Convolution")
-    head = [layer.get_friendly_name() for layer in layers[last:]]
     advanced = nncf().AdvancedQuantizationParameters(
         overflow_fix=nncf().OverflowFix.ENABLE  # 7-bit weights give the same results on processors without VNNI
     )
@@ -118,9 +114,31 @@ def _quantise(model: Any, validation: Validation) -> Any:
             nncf().Dataset(tiles),
             subset_size=len(tiles),
             preset=nncf().QuantizationPreset.MIXED,
-            ignored_scope=nncf().IgnoredScope(names=head),
+            ignored_scope=nncf().IgnoredScope(names=_delicate_layers(model)),
             advanced_parameters=advanced,
         )
+
+
+def _delicate_layers(model: Any) -> list[str]:
+    """The two ends of a graph, which stay at full precision.
+
+    In 8 bits, the first convolution loses faint textures (five points of mAP50 on rolled steel), and the layers that
+    feed no further convolution coarsen scores and coordinates.
+    """
+    layers = [layer for layer in model.get_ordered_ops() if layer.get_type_name() != "Constant"]
+    convolutions = [layer for layer in layers if layer.get_type_name() == "Convolution"]
+
+    def upstream(starts: list[Any]) -> set[str]:
+        found: set[str] = set()
+        for layer in starts:  # grows while we walk it
+            for source in (value.get_node() for value in layer.input_values()):
+                if source.get_friendly_name() not in found:
+                    found.add(source.get_friendly_name())
+                    starts.append(source)
+        return found
+
+    trunk = upstream(convolutions[:]) - upstream(convolutions[1:2])
+    return [layer.get_friendly_name() for layer in layers if layer.get_friendly_name() not in trunk]
 
 
 def _save(model: Any, precision: Precision) -> Graph:

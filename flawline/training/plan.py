@@ -30,7 +30,8 @@ class Plan:
     preprocessing: Preprocessing
     view: View
     finest_stride: int  # small defects need fine cells
-    coarsest_stride: int  # large ones need a wide view
+    coarsest_stride: int  # huge ones need a wide view
+    large_defects: bool
     transpose: bool  # whether defects run in no particular direction, so that swapping x and y gives a likely image
 
     def __str__(self) -> str:
@@ -58,6 +59,7 @@ def make_plan(samples: Sequence[Sample], classes: list[str], scale: float | None
         View((tile.x.length, tile.y.length), overlap, crop),
         finest_stride=4 if np.percentile(np.sqrt(sides.prod(axis=1)), 25) < 10 else 8,
         coarsest_stride=32 if np.percentile(longer, 75) > 200 else 16,
+        large_defects=bool(np.percentile(longer, 75) > 96),
         transpose=all(abs(slants[labels == label].mean()) < 0.25 for label in set(labels)),
     )
 

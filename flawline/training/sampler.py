@@ -13,7 +13,7 @@ from flawline import geometry
 from flawline.data.dataset import Sample
 from flawline.errors import FlawlineError, ImageError
 from flawline.geometry import Floats
-from flawline.images import Pixels, load_pixels
+from flawline.images import Pixels
 from flawline.tiling import PADDING
 from flawline.training.plan import Plan
 
@@ -23,7 +23,7 @@ POOL_BYTES = 1 << 29
 
 _AT_A_DEFECT = 0.7  # the share of crops that are placed on one; the others fall anywhere
 _ZOOM = 1.3
-_MOSAIC = 0.5
+_MOSAIC = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class _Pool:
 
     def _load(self, sample: Sample) -> None:
         try:
-            image = self._plan.preprocessing.convert(load_pixels(sample.image))
+            image = self._plan.preprocessing.convert(self._plan.preprocessing.load(sample.image))
         except ImageError as error:
             log.warning("%s is left out: %s", sample.image, error)
             return

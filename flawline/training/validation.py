@@ -3,6 +3,7 @@
 import logging
 import random
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -17,7 +18,7 @@ from flawline.geometry import Floats
 from flawline.images import Pixels
 from flawline.preprocessing import Prepared, Preprocessing
 from flawline.recipes.base import Net
-from flawline.threads import map_ordered
+from flawline.threads import map_chunks, map_ordered
 from flawline.tiling import plan_tiles
 
 log = logging.getLogger(__name__)
@@ -39,22 +40,23 @@ class Validation:
         if len(chosen) < len(samples):
             log.info("Validating on %d of %d images; more --minutes take more.", len(chosen), len(samples))
 
-        def prepare(sample: Sample) -> Prepared | None:
-            try:
-                return preprocessing.prepare(sample.image)
-            except ImageError as error:
-                log.warning("%s is left out: %s", sample.image, error)
-                return None
-
-        pairs = [pair for pair in zip(chosen, map_ordered(prepare, chosen), strict=True) if pair[1]]
-        self.samples = [sample for sample, _ in pairs]
-        self.frames = [frame for _, frame in pairs if frame]
+        self.samples: list[Sample] = []
+        self.frames: list[Prepared] = []
+        for sample, frame in zip(
+            chosen, map_ordered(preprocessing.try_prepare, [s.image for s in chosen]), strict=True
+        ):
+            if isinstance(frame, ImageError):
+                log.warning("%s is left out: %s", sample.image, frame)
+            else:
+                self.samples.append(sample)
+                self.frames.append(frame)
         self.truths = [sample.truth(classes) for sample in self.samples]
         if not any(self.truths):
             raise FlawlineError("No validation image shows a defect, so no threshold can be fitted. Add some to val/.")
 
     def detect(self, network: Network) -> list[Detections]:
-        return list(map_ordered(Detector(network, self.view).detect, self.frames))
+        findings = map_chunks(Detector(network, self.view).detect_many, self.frames)
+        return [Detections.empty() if isinstance(found, ImageError) else found for found in findings]
 
     def score(self, findings: Sequence[Detections]) -> tuple[float, float]:
         """mAP50 and mAP50-95."""
@@ -83,4 +85,4 @@ def as_network(net: Net) -> Network:
         output: Floats = net(torch.from_numpy(np.atleast_3d(tile)[None]).to(device))[0].cpu().numpy()
         return output
 
-    return run
+    return partial(map, run)

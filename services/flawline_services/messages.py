@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from flawline.detections import Detections
+from flawline.errors import ImageError
 from flawline.preprocessing import Prepared
 from flawline.v1 import results_pb2
 from flawline.v1.results_pb2 import Evidence, Result
@@ -27,18 +28,24 @@ def pack_prepared(frame: Prepared) -> PreparedFrame:
     )
 
 
-def unpack_prepared(frame: PreparedFrame) -> Prepared:
+def unpack_prepared(frame: PreparedFrame) -> Prepared | ImageError:
+    if frame.fault:
+        return ImageError(frame.fault)
     image = np.frombuffer(frame.pixels, np.uint8).reshape(frame.height, frame.width, frame.channels)
     return Prepared(image, (frame.frame_width, frame.frame_height))
 
 
-def pack_findings(found: Detections) -> Findings:
+def pack_findings(found: Detections | ImageError) -> Findings:
+    if isinstance(found, ImageError):
+        return Findings(fault=str(found))
     return Findings(
         boxes=found.boxes.ravel().tolist(), scores=found.scores.tolist(), class_ids=found.class_ids.tolist()
     )
 
 
-def unpack_findings(found: Findings) -> Detections:
+def unpack_findings(found: Findings) -> Detections | ImageError:
+    if found.fault:
+        return ImageError(found.fault)
     return Detections(np.reshape(found.boxes[:], (-1, 5)), np.array(found.scores[:]), np.array(found.class_ids[:], int))
 
 

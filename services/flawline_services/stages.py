@@ -1,7 +1,7 @@
 """Preprocess, detector and tracker. Each takes a batch, knows nothing of the platform, and fails frame by frame."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -22,7 +22,7 @@ from flawline.v1.stages_pb2 import (
     TrackRequest,
     TrackResponse,
 )
-from flawline.verdicts import Judgement, judge
+from flawline.verdicts import judge
 from flawline_services import messages
 from flawline_services.evidence import image_of
 from flawline_services.retrying import describe
@@ -60,15 +60,16 @@ class Detect:
     def __call__(self, batch: PreparedBatch) -> FindingsBatch:
         if batch.model != self._model.hash:
             raise ValueError(f"frames prepared for {batch.model} reached the detector of {self._model.hash}")
-        return FindingsBatch(model=self._model.hash, frames=map_ordered(self._detect, batch.frames))
+        return FindingsBatch(model=self._model.hash, frames=self._detect(batch.frames))
 
-    def _detect(self, frame: PreparedFrame) -> Findings:
-        if frame.fault:
-            return Findings(fault=frame.fault)
+    def _detect(self, frames: Sequence[PreparedFrame]) -> list[Findings]:
         try:
-            return messages.pack_findings(self._model.detector.detect(messages.unpack_prepared(frame)))
+            findings = self._model.detector.detect_many(map(messages.unpack_prepared, frames))
+            return [messages.pack_findings(found) for found in findings]
         except Exception as error:
-            return Findings(fault=_reason(error))
+            if len(frames) == 1:
+                return [Findings(fault=_reason(error))]
+            return [found for frame in frames for found in self._detect([frame])]  # so that only the culprit fails
 
 
 class Track:
@@ -91,15 +92,10 @@ class Track:
                 captured_at=frame.captured_at,
                 model=request.findings.model,
             )
-            if findings.fault:
-                judgement = Judgement.not_inspected(findings.fault)
-                response.state.last_frames.pop(frame.camera, None)
-            else:
-                found = messages.unpack_findings(findings)
-                if frame.HasField("seam"):
-                    found = _new_since_last_frame(found, frame, card, response.state)
-                judgement = judge(found, card.thresholds)
-            messages.set_judgement(result, judgement)
+            found = messages.unpack_findings(findings)
+            if frame.camera in response.state.last_frames or frame.HasField("seam"):
+                found = _new_since_last_frame(found, frame, card, response.state)
+            messages.set_judgement(result, judge(found, card.thresholds))
         return response
 
 
@@ -126,11 +122,15 @@ class Stages:
         return self.track(TrackRequest(state=state, frames=batch.frames, findings=findings))
 
 
-def _new_since_last_frame(found: Detections, frame: Frame, card: Card, state: TrackerState) -> Detections:
-    last = state.last_frames[frame.camera]
-    earlier = messages.unpack_findings(last).moved_down(frame.seam.shared_rows)
-    last.CopyFrom(messages.pack_findings(found.moved_down(-frame.seam.height)))
-    return drop_repeats(found, earlier, frame.seam.shared_rows, list(card.thresholds.values()))
+def _new_since_last_frame(
+    found: Detections | ImageError, frame: Frame, card: Card, state: TrackerState
+) -> Detections | ImageError:
+    earlier = messages.unpack_findings(state.last_frames.pop(frame.camera, Findings()))
+    if isinstance(found, ImageError) or isinstance(earlier, ImageError) or not frame.HasField("seam"):
+        return found
+    state.last_frames[frame.camera].CopyFrom(messages.pack_findings(found.moved_down(-frame.seam.height)))
+    shared_rows = frame.seam.shared_rows
+    return drop_repeats(found, earlier.moved_down(shared_rows), shared_rows, list(card.thresholds.values()))
 
 
 def _reason(error: Exception) -> str:

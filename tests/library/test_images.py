@@ -56,7 +56,7 @@ def test_sixteen_bits_stay_whole(suffix, pixels):
 
 def test_a_cmyk_jpeg_has_its_colours():
     red = Image.new("RGB", (32, 32), (200, 30, 30)).convert("CMYK")
-    assert decode(saved(red, "JPEG"))[16, 16] == pytest.approx([200, 30, 30], abs=4)
+    assert decode(saved(red, "JPEG"))[16, 16].tolist() == pytest.approx([200, 30, 30], abs=4)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

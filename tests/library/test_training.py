@@ -18,6 +18,7 @@ from flawline.detector import Detector
 from flawline.drawn_parts import voc_text
 from flawline.images import decode, encode_png
 from flawline.modelfile import Graph
+from flawline.preprocessing import Preprocessing
 from flawline.recipes import find_recipe
 from flawline.training import export, sampler
 from flawline.training.plan import choose_scale, make_plan
@@ -70,7 +71,7 @@ def test_labels_stay_on_their_defects_through_every_augmentation(tmp_path, trans
 def test_a_set_larger_than_the_pool_passes_through_it(tmp_path, monkeypatch):
     samples, loaded = squares(tmp_path, 30), []
     monkeypatch.setattr(sampler, "POOL_BYTES", 4 * 300 * 200)
-    monkeypatch.setattr(sampler, "load_pixels", lambda path: loaded.append(path) or cv2.imread(path, 0))
+    monkeypatch.setattr(Preprocessing, "load", lambda _, path: loaded.append(path) or cv2.imread(path, 0))
     source = sampler.Sampler(samples, make_plan(samples, ["mark"], scale=1), seed=0)
     source.batch(32)
     assert len(source._pool._held) == 4

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _POLL_S = 0.05
 _QUIET_S = 0.5  # a BMP or TIFF has no end marker, and a copy over the network sets its size before its content
+_UNWRITTEN = bytes(1024)
 _END_MARKERS = (b"\xff\xd9", b"IEND\xaeB`\x82")
 
 
@@ -140,6 +141,6 @@ def _is_whole(content: bytes, quiet_s: float) -> bool:
     try:
         if read_header(content).format in ("JPEG", "PNG") and content.endswith(_END_MARKERS):
             return True
-        return quiet_s >= _QUIET_S and decode(content).size > 0
+        return quiet_s >= _QUIET_S and not content.endswith(_UNWRITTEN) and decode(content).size > 0
     except ImageError:
         return False
