@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -21,6 +21,9 @@ def train(
     *,
     minutes: float = 5,
     recipe: str = "fast",
+    size: Literal["small", "paper"] | None = None,
+    settings: Mapping[str, object] | None = None,
+    folds: int | None = None,
     seed: int = 0,
     device: Literal["cpu", "cuda"] | None = None,
     precision: Precision | None = None,
@@ -30,6 +33,7 @@ def train(
 ) -> Model:
     """Train on a folder of labelled images, and return the exported model within `minutes`.
 
+    `settings` change parts of the recipe, and `folds` cross-validates first, into `model.card.metrics["folds"]`.
     `steps` takes the clock's place, which makes a run repeatable. `precision` and `scale` (the model's pixels for
     each pixel of a frame) override what would be chosen from the data. Ctrl-C keeps the best model so far.
     """
@@ -38,20 +42,10 @@ def train(
     if scale is not None and not 0 < scale <= 1:
         raise FlawlineError(f"The scale is {scale}; expected above 0 and at most 1.")
     budget = Budget(math.inf if steps else time.monotonic() + 60 * minutes, steps)
-    from flawline.training.train import train_model
+    from flawline.training.train import Choices, train_model
 
-    return Model(
-        train_model(
-            Path(folder),
-            budget,
-            recipe_name=recipe,
-            seed=seed,
-            device=device,
-            precision=precision,
-            scale=scale,
-            report=progress,
-        )
-    )
+    choices = Choices(recipe, size, settings or {}, seed, device, precision, scale, folds)
+    return Model(train_model(Path(folder), choices, budget, progress))
 
 
 def export(

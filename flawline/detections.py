@@ -51,3 +51,7 @@ class Detections:
 
     def moved_down(self, rows: float) -> Self:
         return type(self)(self.boxes + np.array([0, rows, 0, 0, 0]), self.scores, self.class_ids)
+
+    def scaled(self, across: float, down: float) -> Self:
+        """For a resized frame, whose two factors differ only by rounding."""
+        return type(self)(self.boxes * (across, down, across, down, 1), self.scores, self.class_ids)

@@ -14,7 +14,7 @@ from flawline.images import Pixels
 from flawline.joining import join_pieces
 from flawline.merging import suppress, vote
 from flawline.preprocessing import Prepared
-from flawline.tiling import Tile, plan_tiles
+from flawline.tiling import TILE_SIDE, Tile, plan_tiles
 
 # For each uint8 tile, (5 + classes, guesses): a box in the tile's pixels, and a logit for each class.
 # It may read some tiles ahead.
@@ -34,6 +34,11 @@ class View:
     tile: tuple[int, int]  # width and height of the tiles of a usual frame
     overlap: int
     reach: int  # the side of the training crops: it has never seen a longer box
+    window: int = TILE_SIDE  # the side of the largest tile
+    rotated: bool = False
+
+    def tiles(self, image: Pixels) -> tuple[Tile, ...]:
+        return plan_tiles(image.shape[1], image.shape[0], self.overlap, self.window)
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ class Detector:
                     jobs.append(frame)
                     continue
                 height, width = frame.image.shape[:2]
-                plan = plan_tiles(width, height, self.view.overlap)
+                plan = self.view.tiles(frame.image)
                 jobs.append(_Job((width, height), frame.frame_size, plan))
                 yield from (tile.cut(frame.image) for tile in plan)
 
@@ -88,8 +93,8 @@ class Detector:
         found = findings[0] if len(findings) == 1 else _stitch(job.tiles, findings)
         if max(job.size) > self.view.reach:
             found = join_pieces(found, self.view.reach)
-        across, down = job.frame_size[0] / job.size[0], job.frame_size[1] / job.size[1]
-        boxes = geometry.clip(found.boxes * (across, down, across, down, 1), job.frame_size)
+        found = found.scaled(job.frame_size[0] / job.size[0], job.frame_size[1] / job.size[1])
+        boxes = geometry.clip(found.boxes, job.frame_size)
         return Detections(boxes, found.scores, found.class_ids)[boxes[:, 2] * boxes[:, 3] > 0]
 
 

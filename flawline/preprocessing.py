@@ -28,6 +28,8 @@ class Preprocessing:
     window: tuple[int, int] = (0, 255)  # their levels that become black and white
     brightness: tuple[float, float] = (0.0, 255.0)  # a frame whose mean is outside was not lit as in training
     min_contrast: float = 1.0  # a frame with a narrower range of levels shows nothing
+    integer_grey: bool = False  # the ceramic paper's conversion
+    smooth_texture: bool = False  # the wood paper's filter
 
     def prepare(self, source: ImageSource, bit_depth: int | None = None) -> Prepared:
         """Decode and convert a frame, or raise ImageError if no verdict can be drawn from it."""
@@ -43,13 +45,17 @@ class Preprocessing:
             return ImageError(str(error))  # without the traceback, which holds the pixels
 
     def load(self, source: ImageSource) -> Pixels:
-        return load_pixels(source, colour=self.channels == 3)
+        return load_pixels(source, colour=self.channels == 3 or self.integer_grey)
 
     def convert(self, pixels: Pixels, bit_depth: int | None = None) -> Pixels:
         image = self.to_8_bits(pixels, bit_depth)
         if self.channels == 1 and image.ndim == 3:
-            image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+            image = integer_grey(image) if self.integer_grey else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
         image = resize(image, self.scale)
+        if self.smooth_texture:
+            from flawline.smoothing import smooth_texture  # Numba is slow to import
+
+            image = smooth_texture(image)
         return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB) if self.channels == 3 and image.ndim == 2 else image
 
     def to_8_bits(self, pixels: Pixels, bit_depth: int | None = None) -> Pixels:
@@ -81,6 +87,13 @@ class Preprocessing:
             raise ImageError(f"the frame is blank: near {shade} (mean level {mean:.0f}), unlike any training image")
         if highest - lowest < self.min_contrast:
             raise ImageError(f"the frame is blank: its levels only run from {lowest:.0f} to {highest:.0f}")
+
+
+def integer_grey(image: Pixels) -> Pixels:
+    """(38 R + 75 G + 15 B) >> 7."""
+    weighted = sum(image[..., channel] * np.uint16(weight) for channel, weight in enumerate((38, 75, 15)))
+    grey: Pixels = np.right_shift(weighted, 7).astype(np.uint8)
+    return grey
 
 
 def levels(image: Pixels) -> tuple[float, float, float]:

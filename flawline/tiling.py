@@ -35,9 +35,9 @@ class Tile:
 
 
 @lru_cache(maxsize=64)
-def plan_tiles(width: int, height: int, overlap: int) -> tuple[Tile, ...]:
+def plan_tiles(width: int, height: int, overlap: int, window: int = TILE_SIDE) -> tuple[Tile, ...]:
     """As few tiles as fit the area limit. A defect no longer than `overlap` is whole in the tile that owns it."""
-    longest = max(TILE_SIDE, TILE_SIDE**2 // round_up(min(width, height)) // GRID * GRID)  # strips get long tiles
+    longest = max(window, window**2 // round_up(min(width, height)) // GRID * GRID)  # strips get long tiles
     return tuple(Tile(x, y) for y in _spans(height, longest, overlap) for x in _spans(width, longest, overlap))
 
 

@@ -66,6 +66,22 @@ def convert(
     _finish(dataset.problems)
 
 
+@app.command()
+def synth(
+    source: Annotated[Path, typer.Argument(metavar="SRC", help="Good images, or a labelled set that has some.")],
+    destination: Annotated[Path, typer.Argument(metavar="DST", help="A new or empty folder.")],
+    count: Annotated[int, typer.Option(metavar="N", min=1, max=1_000_000, help="Images to write.")] = 200,
+    label: Annotated[str, typer.Option(metavar="CLASS", help="The scratches' class.")] = "scratch",
+    seed: Annotated[int, typer.Option(metavar="N", min=0)] = 0,
+) -> None:
+    """Draw scratches on good images, with rotated labels, for training only."""
+    from flawline.data.synthesis import synthesise
+
+    samples = synthesise(source, destination, count, label, seed)
+    scratches = sum(len(sample.shapes) for sample in samples)
+    print(f"Wrote {_count(len(samples), 'image')} with {scratches:,} scratches to {destination / 'train'}.")
+
+
 def _print_summary(summary: dict[str, Any]) -> None:
     print(
         f"{summary['format']}: {_count(summary['images'], 'image')} ({summary['usable_images']:,} usable), "

@@ -28,6 +28,16 @@ def train(
     folder: LabelledFolder,
     out: Out,
     recipe: Annotated[str, typer.Option(metavar="NAME", help="The kind of detector.")] = "fast",
+    size: Annotated[
+        Literal["small", "paper"] | None, typer.Option(help="By default paper on a GPU, else small.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="Change a part of the recipe. May be repeated."),
+    ] = None,
+    folds: Annotated[
+        int | None, typer.Option(metavar="K", min=2, help="Cross-validate first, in the same time.")
+    ] = None,
     minutes: Annotated[float, typer.Option(metavar="M", help="For the whole command, export included.")] = 5,
     seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**32, help="Of the weights, crops and split.")] = 0,
     device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="By default CUDA, if there is one.")] = None,
@@ -39,11 +49,16 @@ def train(
 ) -> None:
     """Train a model on labelled images. Ctrl-C keeps the best one so far."""
     check_writable(out)
+    if malformed := [setting for setting in settings or () if "=" not in setting]:
+        raise flawline.FlawlineError(f"--set {malformed[0]}: expected NAME=VALUE, such as kmeans=false.")
     with progress_bar() as progress:
         model = flawline.train(
             folder,
             minutes=max(minutes - _START_AND_EXIT_S / 60, minutes / 2),
             recipe=recipe,
+            size=size,
+            settings=dict(setting.split("=", 1) for setting in settings or ()),
+            folds=folds,
             seed=seed,
             device=device,
             precision=precision,
@@ -52,6 +67,10 @@ def train(
             progress=progress,
         )
     save_and_describe(model, out)
+    if folds:
+        print(f"\nOver {folds} folds, as mean and standard deviation:")
+        for name, key in (("mAP50", "map50"), ("mAP50-95", "map50_95")):
+            print("{name} {mean:.3f} ± {spread:.3f}".format(name=name, **model.card.metrics["folds"][key]))
 
 
 def export(model: ModelPath, folder: LabelledFolder, out: Out, precision: PrecisionOption = None) -> None:
@@ -66,21 +85,24 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report with pictures.")] = None,
     split: Annotated[Literal["train", "val", "test"] | None, typer.Option(help="By default test, or val.")] = None,
+    beta: Annotated[
+        float, typer.Option(metavar="B", min=0.01, max=100, help="Of F-beta; over 1, misses weigh more.")
+    ] = 1.0,
 ) -> None:
     """Measure a model on labelled images."""
     if report:
         check_writable(report)
     loaded = flawline.load(model)
     evaluation = loaded.evaluate(folder, split)
-    figures = evaluation.to_json()
+    figures = evaluation.to_json(beta)
     if as_json:
         print_json({"model": loaded.hash, **figures})
     else:
-        _print_figures(figures)
+        _print_figures(figures, sweep=True)
     if report:
         from flawline.evaluation.report import render_report
 
-        write_replacing(report, render_report(evaluation, loaded, f"{model.name} on {folder}").encode())
+        write_replacing(report, render_report(evaluation, loaded, f"{model.name} on {folder}", beta).encode())
         say(f"Wrote {report}")
     if evaluation.left_out or any(counts["NOT_INSPECTED"] for counts in figures["verdicts"].values()):
         raise typer.Exit(SOME_INPUT_FAILED)
@@ -117,7 +139,7 @@ def progress_bar() -> Iterator[Callable[["Progress"], None]]:
         if sys.stderr.isatty():
             bar.update(task, completed=state.done, description="exporting" if state.done == 1 else text)
             bar.start()
-        elif int(state.done * 10) > tenths_said:
+        elif int(state.done * 10) != tenths_said:
             tenths_said = int(state.done * 10)
             say(f"Training {text}")
 
@@ -128,6 +150,8 @@ def progress_bar() -> Iterator[Callable[["Progress"], None]]:
             bar.stop()
 
 
-def _print_figures(figures: dict[str, Any]) -> None:
-    print_table(["class", *wording.CLASS_COLUMNS.values()], wording.class_rows(figures))
-    print("", *wording.sentences(figures), sep="\n")
+def _print_figures(figures: dict[str, Any], sweep: bool = False) -> None:
+    for heads, *rows in [wording.class_table(figures), *([wording.sweep_table(figures)] if sweep else [])]:
+        print_table(heads, rows)
+        print()
+    print(*wording.sentences(figures), sep="\n")

@@ -24,10 +24,7 @@ Writer = Callable[[Sequence[Sample], Path, Sequence[str]], None]
 
 def convert(source: Path, destination: Path, target: Target, split_seed: int | None = None) -> Dataset:
     """Copies the usable samples into a new or empty folder. With a seed, a set without a val split gets one."""
-    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
-        raise stop(destination, "this exists and is not an empty folder. Choose a new one.")
-    if destination.resolve().is_relative_to(source.resolve()):
-        raise stop(destination, f"this is inside {source}, which would then hold every image twice. Choose another.")
+    check_destination(source, destination)
     dataset = require_usable(read_dataset(source))
     if split_seed is not None:
         train, val = train_val(dataset, split_seed)
@@ -40,6 +37,13 @@ def convert(source: Path, destination: Path, target: Target, split_seed: int | N
         for item in list(Path(staging).iterdir()):
             item.rename(destination / item.name)
     return dataset
+
+
+def check_destination(source: Path, destination: Path) -> None:
+    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
+        raise stop(destination, "this exists and is not an empty folder. Choose a new one.")
+    if destination.resolve().is_relative_to(source.resolve()):
+        raise stop(destination, f"this is inside {source}, which would then hold every image twice. Choose another.")
 
 
 def _write(dataset: Dataset, source: Path, root: Path, target: Target) -> None:

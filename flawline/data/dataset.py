@@ -9,12 +9,13 @@ import numpy as np
 
 from flawline.detections import Detections
 from flawline.files import printable
-from flawline.geometry import Floats, from_xyxy
+from flawline.geometry import Floats, enclosing_box, from_xyxy
 
 Split = Literal["train", "val", "test"]
 Kind = Literal["box", "rotated", "polygon", "mask", "circle", "line", "point"]
 Size = tuple[int, int]
 
+SYNTHETIC_PREFIX = "flawline-synthetic-"  # of the name of an image with drawn defects, which is only for training
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 
@@ -45,10 +46,18 @@ class Sample:
         edges: Floats = np.array([shape.xyxy for shape in self.shapes]).reshape(-1, 4).clip(0, self.size * 2)
         return edges
 
-    def truth(self, classes: Sequence[str]) -> Detections:
-        """The upright boxes around the shapes, kept inside the image."""
+    @property
+    def synthetic(self) -> bool:
+        return SYNTHETIC_PREFIX in self.image.name
+
+    def truth(self, classes: Sequence[str], rotated: bool = False) -> Detections:
+        """The upright boxes around the shapes, kept inside the image, or else the rotated ones of least area."""
+        boxes = from_xyxy(self.edges())
+        for i, shape in enumerate(self.shapes):
+            if rotated and shape.kind in ("rotated", "polygon"):
+                boxes[i] = np.maximum(enclosing_box(shape.points), (-np.inf, -np.inf, 1, 1, -np.inf))
         class_ids = np.array([classes.index(shape.label) for shape in self.shapes], np.int64)
-        return Detections(from_xyxy(self.edges()), np.ones(len(class_ids)), class_ids)
+        return Detections(boxes, np.ones(len(class_ids)), class_ids)
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,12 +53,32 @@ def require_usable(dataset: Dataset) -> Dataset:
 
 def train_val(dataset: Dataset, seed: int) -> tuple[list[Sample], list[Sample]]:
     """The set's own train and val splits or, if it lacks one, a division by class. Never a test sample."""
-    by_split = defaultdict(list)
+    by_split: dict[str | None, list[Sample]] = defaultdict(list)
     for sample in dataset.samples:
         if not sample.left_out:
-            by_split[sample.split].append(sample)
+            by_split["drawn" if sample.synthetic else sample.split].append(sample)
     train, val = by_split["train"] or by_split[None], by_split["val"]
-    return (train, val) if train and val else _divide(train or val, seed)
+    return (train + by_split["drawn"], val) if train and val else divide((train or val) + by_split["drawn"], seed)
+
+
+def divide(samples: Sequence[Sample], seed: int) -> tuple[list[Sample], list[Sample]]:
+    """Into training and validation images, class by class."""
+    by_class, shuffler, held_out = _pictures_by_class(samples), random.Random(seed), []
+    for members in by_class:
+        if len(members) > 1:  # a class's only picture is for learning
+            held_out += shuffler.sample(members, max(round(len(members) * VAL_SHARE), 1))
+    val = {sample for group in held_out or shuffler.choice(by_class) for sample in group}
+    return [sample for sample in samples if sample not in val], [sample for sample in samples if sample in val]
+
+
+def folds_of(samples: Sequence[Sample], count: int, seed: int) -> list[set[Sample]]:
+    """For cross-validation: the real pictures dealt out, class by class."""
+    shuffler = random.Random(seed)
+    groups = [group for members in _pictures_by_class(samples) for group in shuffler.sample(members, len(members))]
+    bad = sum(any(sample.shapes for sample in group) for group in groups)
+    if not 2 <= count <= bad // 2:
+        raise FlawlineError(f"{count} folds were asked for; expected from 2 up to half of the {bad} bad images.")
+    return [{sample for group in groups[start::count] for sample in group} for start in range(count)]
 
 
 def fingerprint(samples: Iterable[Sample]) -> str:
@@ -95,24 +115,19 @@ def _unusable(shape: Shape, sample: Sample, others_remain: bool) -> Problem:
     return Problem(sample.label_file, f"{describe(shape, sample)} {cause}{outcome}", kind, left_out=True)
 
 
-def _divide(samples: Sequence[Sample], seed: int) -> tuple[list[Sample], list[Sample]]:
-    """Each picture, with its copies, counts under its rarest class. Good parts are a class of their own."""
-    pixels = sum(width * height for width, height in (sample.size for sample in samples))
-    groups = group_duplicates(samples, decode=pixels <= MAX_DECODED_PIXELS)
+def _pictures_by_class(samples: Sequence[Sample]) -> list[list[list[Sample]]]:
+    """Each real picture, with its copies, counts under its rarest class. Good parts are a class of their own."""
+    real = [sample for sample in samples if not sample.synthetic]
+    pixels = sum(width * height for width, height in (sample.size for sample in real))
+    groups = group_duplicates(real, decode=pixels <= MAX_DECODED_PIXELS)
     if len(groups) < 2:
         raise FlawlineError(
             f"training needs at least two different labelled images outside the test split, and found {len(groups)}. "
-            "`flawline data check` lists any that were left out."
+            "`flawline data check` lists any that were left out; synthetic images do not count."
         )
     labels = [{shape.label for sample in group for shape in sample.shapes} for group in groups]
     frequency = Counter(label for found in labels for label in found)
     by_class = defaultdict(list)
     for group, found in zip(groups, labels, strict=True):
         by_class[min(found, key=lambda label: (frequency[label], label), default="")].append(group)
-
-    shuffler, held_out = random.Random(seed), []
-    for _, members in sorted(by_class.items()):
-        if len(members) > 1:  # a class's only picture is for learning
-            held_out += shuffler.sample(members, max(round(len(members) * VAL_SHARE), 1))
-    val = {sample for group in held_out or [shuffler.choice(groups)] for sample in group}
-    return [sample for sample in samples if sample not in val], [sample for sample in samples if sample in val]
+    return [members for _, members in sorted(by_class.items())]

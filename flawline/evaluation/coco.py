@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from hotcoco import COCO, COCOeval
@@ -10,27 +11,38 @@ from flawline import geometry
 from flawline.detections import Detections
 from flawline.geometry import Floats
 
+COCO_IOUS = tuple(hundredths / 100 for hundredths in range(50, 100, 5))
+SWEPT_IOUS = tuple(tenths / 10 for tenths in range(1, 10))
+IOUS = sorted({*COCO_IOUS, *SWEPT_IOUS})
+
 
 @dataclass(frozen=True, eq=False)
 class PrecisionTable:
-    precision: Floats  # (IoU 0.5 to 0.95, recall 0 to 1, class); NaN for a class without labels
+    precision: Floats  # (IOUS, recall from 0 to 1, class); NaN for a class without labels
 
-    def ap(self, class_id: int | None = None, strict: bool = False) -> float | None:
-        """At IoU 0.5, or with `strict` the mean over 0.5 to 0.95. Without a class, the mean over all."""
-        values = self.precision if strict else self.precision[:1]
+    def curve(self, class_id: int) -> Floats:
+        """At IoU 0.5."""
+        return self.precision[IOUS.index(0.5), :, class_id]
+
+    def ap(self, class_id: int | None = None, ious: Sequence[float] = (0.5,)) -> float | None:
+        """The mean over `ious`, and without a class over all classes."""
+        values = self.precision[[IOUS.index(iou) for iou in ious]]
         values = values if class_id is None else values[..., class_id]
         return None if np.isnan(values).all() else round(float(np.nanmean(values)), 4)
 
 
 def precision_table(truths: Sequence[Detections], findings: Sequence[Detections], classes: int) -> PrecisionTable:
-    labels, guesses = _rows(truths), _rows(findings)
-    labelled = np.isin(np.arange(classes), labels[:, 6])
-    precision = np.zeros((10, 101, classes))
-    if len(labels) and len(guesses):
+    labels, guesses = _annotations(truths), _annotations(findings)
+    labelled = np.isin(np.arange(classes), [label["category_id"] for label in labels])
+    precision = np.zeros((len(IOUS), 101, classes))
+    if labels and guesses:
         images = [{"id": i, "width": 1, "height": 1} for i in range(len(truths))]
         categories = [{"id": i, "name": str(i)} for i in range(classes)]
-        truth = COCO.from_arrays(images, categories, labels[:, 0].astype(int), labels[:, 6].astype(int), labels[:, 1:5])
-        evaluator = COCOeval(truth, truth.load_res(guesses), "bbox")
+        truth = COCO({"images": images, "categories": categories, "annotations": labels})
+        rotated = any(geometry.is_rotated(found.boxes) for found in (*truths, *findings))
+        evaluator = COCOeval(truth, truth.load_res(guesses), "obb" if rotated else "bbox")
+        evaluator.params.iou_thrs = IOUS
+        evaluator.params.area_rng, evaluator.params.area_rng_lbl = [[0, 1e12]], ["all"]
         # COCO counts 100 boxes of a class in an image, and a large frame may hold more defects than that.
         evaluator.params.max_dets = [max(100, 3 * max(map(len, truths)))]
         evaluator.evaluate()
@@ -39,9 +51,19 @@ def precision_table(truths: Sequence[Detections], findings: Sequence[Detections]
     return PrecisionTable(np.where(labelled, precision, np.nan))
 
 
-def _rows(by_image: Sequence[Detections]) -> Floats:
-    """(N, 7) image, left, top, width, height, score, class."""
+def _annotations(by_image: Sequence[Detections]) -> list[dict[str, Any]]:
     images = np.repeat(np.arange(len(by_image)), [len(found) for found in by_image])
     every = Detections.concatenate(by_image)
-    edges = geometry.to_xyxy(every.boxes)
-    return np.column_stack([images, edges[:, :2], edges[:, 2:] - edges[:, :2], every.scores, every.class_ids])
+    rows = zip(images.tolist(), every.boxes.tolist(), every.scores.tolist(), every.class_ids.tolist(), strict=True)
+    return [
+        {
+            "id": number,
+            "image_id": image,
+            "category_id": class_id,
+            "score": score,
+            "area": w * h,
+            "bbox": [cx - w / 2, cy - h / 2, w, h],
+            "obb": [cx, cy, w, h, -np.radians(degrees)],
+        }
+        for number, (image, (cx, cy, w, h, degrees), score, class_id) in enumerate(rows, 1)
+    ]

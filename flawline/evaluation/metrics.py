@@ -10,7 +10,7 @@ import numpy as np
 from flawline.data.dataset import Sample
 from flawline.detections import Detections
 from flawline.errors import ImageError
-from flawline.evaluation.coco import PrecisionTable, precision_table
+from flawline.evaluation.coco import COCO_IOUS, SWEPT_IOUS, PrecisionTable, precision_table
 from flawline.evaluation.matching import match
 from flawline.geometry import Indices
 from flawline.verdicts import Judgement, Threshold, Verdict, judge
@@ -48,6 +48,7 @@ class Evaluation:
     thresholds: Mapping[str, Threshold]
     outcomes: list[Outcome]
     table: PrecisionTable
+    rotated: bool
     left_out: int = 0  # images or shapes whose labels could not be used
 
     @property
@@ -56,7 +57,7 @@ class Evaluation:
 
     @property
     def map50_95(self) -> float | None:
-        return self.table.ap(strict=True)
+        return self.table.ap(ious=COCO_IOUS)
 
     def confusion(self) -> Indices:
         """Labelled classes by found classes. The last row holds false alarms, and the last column misses."""
@@ -72,24 +73,37 @@ class Evaluation:
             np.add.at(counts, (labelled[np.setdiff1d(unclaimed, claims)], nothing), 1)
         return counts
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, beta: float = 1.0) -> dict[str, Any]:
+        """`beta` weighs recall against precision in `f_beta`."""
         bad = Counter(outcome.judgement.verdict for outcome in self.outcomes if len(outcome.truth))
         good = Counter(outcome.judgement.verdict for outcome in self.outcomes if not len(outcome.truth))
         confusion = self.confusion()
         return {
             "images": len(self.outcomes),
+            "boxes": "rotated" if self.rotated else "upright",
+            "beta": beta,
             "map50": self.map50,
             "map50_95": self.map50_95,
-            "classes": {label: self._class_json(i, label, confusion) for i, label in enumerate(self.thresholds)},
+            "classes": {label: self._class_json(i, label, confusion, beta) for i, label in enumerate(self.thresholds)},
             "escapes": _rate(bad[Verdict.OK], bad.total() - bad[Verdict.NOT_INSPECTED]),
             "overkill": _rate(good[Verdict.NG], good.total() - good[Verdict.NOT_INSPECTED]),
+            "judged_right": _rate(bad[Verdict.NG] + good[Verdict.OK], len(self.outcomes)),
+            "iou_sweep": {str(iou): self._at(iou) for iou in SWEPT_IOUS},
             "verdicts": {
                 "bad": {verdict.value: bad[verdict] for verdict in Verdict},
                 "good": {verdict.value: good[verdict] for verdict in Verdict},
             },
         }
 
-    def _class_json(self, class_id: int, label: str, confusion: Indices) -> dict[str, Any]:
+    def _at(self, iou: float) -> dict[str, float | None]:
+        right = sum(int((match(each.truth, each.rejecting, iou=iou) >= 0).sum()) for each in self.outcomes)
+        return {
+            "precision": _share(right, sum(len(each.rejecting) for each in self.outcomes)),
+            "recall": _share(right, sum(len(each.truth) for each in self.outcomes)),
+            "map": self.table.ap(ious=[iou]),
+        }
+
+    def _class_json(self, class_id: int, label: str, confusion: Indices, beta: float) -> dict[str, Any]:
         right, labels = int(confusion[class_id, class_id]), int(confusion[class_id].sum())
         found = int(confusion[:, class_id].sum())
         return {
@@ -97,15 +111,19 @@ class Evaluation:
             "precision": _share(right, found),
             "recall": _share(right, labels),
             "f1": _share(2 * right, found + labels),
+            "f_beta": _share((1 + beta**2) * right, found + beta**2 * labels),
             "ap50": self.table.ap(class_id),
-            "ap50_95": self.table.ap(class_id, strict=True),
+            "ap50_95": self.table.ap(class_id, COCO_IOUS),
             "ng_threshold": self.thresholds[label].ng,
             "review_threshold": self.thresholds[label].review,
         }
 
 
 def evaluate(
-    samples: Sequence[Sample], findings: Sequence[Detections | ImageError], thresholds: Mapping[str, Threshold]
+    samples: Sequence[Sample],
+    findings: Sequence[Detections | ImageError],
+    thresholds: Mapping[str, Threshold],
+    rotated: bool = False,
 ) -> Evaluation:
     """The labels of an image that could not be inspected count as missed."""
     classes, limits = list(thresholds), np.array([threshold.ng for threshold in thresholds.values()])
@@ -113,13 +131,15 @@ def evaluate(
     for sample, found in zip(samples, findings, strict=True):
         judgement = judge(found, thresholds)
         found = Detections.empty() if isinstance(found, ImageError) else found
-        truth, rejecting = sample.truth(classes), found[found.scores >= limits[found.class_ids]]
+        truth, rejecting = sample.truth(classes, rotated), found[found.scores >= limits[found.class_ids]]
         outcomes.append(Outcome(sample, judgement, truth, rejecting, match(truth, rejecting)))
         boxes.append(found)
-    return Evaluation(thresholds, outcomes, precision_table([each.truth for each in outcomes], boxes, len(classes)))
+    return Evaluation(
+        thresholds, outcomes, precision_table([each.truth for each in outcomes], boxes, len(classes)), rotated
+    )
 
 
-def _share(count: int, total: int) -> float | None:
+def _share(count: float, total: float) -> float | None:
     return round(count / total, 4) if total else None
 
 

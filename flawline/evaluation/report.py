@@ -37,8 +37,8 @@ class _Mistake:
     wide: bool
 
 
-def render_report(evaluation: Evaluation, model: Model, title: str) -> str:
-    figures = evaluation.to_json()
+def render_report(evaluation: Evaluation, model: Model, title: str, beta: float = 1.0) -> str:
+    figures = evaluation.to_json(beta)
     wrong = [outcome for outcome in evaluation.outcomes if any(_gravity(outcome))]
     worst = sorted(wrong, key=_gravity, reverse=True)[:MISTAKES_SHOWN]
     templates = Environment(loader=PackageLoader("flawline.evaluation", "."), autoescape=True)
@@ -47,8 +47,8 @@ def render_report(evaluation: Evaluation, model: Model, title: str) -> str:
         model=model,
         figures=figures,
         sentences=wording.sentences(figures),
-        columns=wording.CLASS_COLUMNS.values(),
-        rows=wording.class_rows(figures),
+        by_class=wording.class_table(figures),
+        by_iou=wording.sweep_table(figures),
         curves=_data_uri("image/svg+xml", _curves(evaluation, figures["classes"])),
         confusion=evaluation.confusion().tolist(),
         mistakes=[_mistake(outcome, model) for outcome in worst],
@@ -67,7 +67,7 @@ def _curves(evaluation: Evaluation, classes: dict[str, dict[str, float | None]])
     curves = {}
     for class_id, (label, row) in enumerate(classes.items()):
         if row["labels"]:
-            (curves[label],) = axes.plot(np.linspace(0, 1, 101), evaluation.table.precision[0, :, class_id])
+            (curves[label],) = axes.plot(np.linspace(0, 1, 101), evaluation.table.curve(class_id))
             axes.plot(row["recall"] or 0, row["precision"] or 0, "o", color=curves[label].get_color())
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)

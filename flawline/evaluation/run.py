@@ -21,16 +21,19 @@ _PROBLEMS_SHOWN = 5
 def evaluate_folder(model: Model, folder: Path, split: Split | None) -> Evaluation:
     dataset = require_usable(read_dataset(folder, [split] if split else None))
     log_problems(dataset.problems)
-    samples = _choose_split(dataset.samples, split)
+    samples = _choose_split([sample for sample in dataset.samples if not sample.synthetic], split)
     if not samples:
         raise FlawlineError(f"{folder} has no labelled images to evaluate on{f' in a {split} split' if split else ''}.")
+    return replace(evaluate_samples(model, samples), left_out=sum(problem.left_out for problem in dataset.problems))
+
+
+def evaluate_samples(model: Model, samples: Sequence[Sample]) -> Evaluation:
     require_known_classes(samples, model.classes)
     findings = list(map_chunks(model.detect_many, [sample.image for sample in samples]))
     for sample, found in zip(samples, findings, strict=True):
         if isinstance(found, ImageError):
             log.warning("%s was not inspected: %s", sample.image, found)
-    evaluation = evaluate(samples, findings, model.card.thresholds)
-    return replace(evaluation, left_out=sum(problem.left_out for problem in dataset.problems))
+    return evaluate(samples, findings, model.card.thresholds, model.card.view.rotated)
 
 
 def require_known_classes(samples: Sequence[Sample], classes: list[str]) -> None:

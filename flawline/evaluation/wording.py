@@ -2,29 +2,28 @@
 
 from typing import Any
 
-CLASS_COLUMNS = {
-    "labels": "labels",
-    "precision": "precision",
-    "recall": "recall",
-    "f1": "F1",
-    "ap50": "AP50",
-    "ap50_95": "AP50-95",
-    "ng_threshold": "NG from",
-}
-
 
 def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
-def class_rows(figures: dict[str, Any]) -> list[list[str]]:
-    """For `Evaluation.to_json()`, under the heads "class" and CLASS_COLUMNS."""
-    return [[label, *(figure(row[key]) for key in CLASS_COLUMNS)] for label, row in figures["classes"].items()]
+def class_table(figures: dict[str, Any]) -> list[list[str]]:
+    """Like the functions below, for `Evaluation.to_json()`. The first row holds the heads."""
+    keys = ("labels", "precision", "recall", "f_beta", "ap50", "ap50_95", "ng_threshold")
+    heads = ["class", "labels", "precision", "recall", f"F{figures['beta']:g}", "AP50", "AP50-95", "NG from"]
+    return [heads, *([label, *(figure(row[key]) for key in keys)] for label, row in figures["classes"].items())]
+
+
+def sweep_table(figures: dict[str, Any]) -> list[list[str]]:
+    sweep, names = figures["iou_sweep"], {"precision": "precision", "recall": "recall", "map": "mAP"}
+    return [["IoU", *sweep], *([name, *(figure(at[key]) for at in sweep.values())] for key, name in names.items())]
 
 
 def sentences(figures: dict[str, Any]) -> list[str]:
     escapes, overkill, verdicts = figures["escapes"], figures["overkill"], figures["verdicts"]
     lines = [f"mAP50 {figure(figures['map50'])}, mAP50-95 {figure(figures['map50_95'])}"]
+    lines[0] += " (rotated boxes)" if figures["boxes"] == "rotated" else ""
+    lines.append("Judged right: {count} of {of} images ({rate:.1%}).".format(**figures["judged_right"]))
     if skipped := verdicts["bad"]["NOT_INSPECTED"] + verdicts["good"]["NOT_INSPECTED"]:
         lines.append(f"Not inspected: {skipped} of {figures['images']} images.")
     if escapes["of"]:

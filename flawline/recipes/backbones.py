@@ -1,5 +1,6 @@
 """Pretrained backbones, cut to the strides that a detector needs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,31 +8,46 @@ from torch import Tensor, nn
 
 from flawline.errors import FlawlineError
 from flawline.privacy import disable_telemetry
-from flawline.recipes.base import FullPrecision
+from flawline.recipes.base import Recipe
+from flawline.recipes.layers import FullPrecision, replace_layers
+
+STRIDES = (4, 8, 16, 32)
+
+_FAMILIES = ("mobilenetv4_conv_small", "resnet", "darknet53", "cspdarknet53")
 
 
-class MobileNet(nn.Module):
-    """One of timm's MobileNets, with at most `depth` blocks a stage. Takes (B, H, W, channels) uint8."""
+class Backbone(nn.Module):
+    """One of timm's MobileNets, Darknets or ResNets, as a stage for each stride. Takes (B, H, W, channels) uint8."""
 
-    def __init__(self, name: str, channels: int, strides: list[int], depth: int, pretrained: bool) -> None:
+    def __init__(self, recipe: Recipe, channels: int, finest: int, coarsest: int = 32) -> None:
         super().__init__()
-        source = _create(name, channels, pretrained)
-        self.strides = strides
-        self.stem = nn.Sequential(source.conv_stem, source.bn1, source.blocks[0])  # stride 4
-        self.stages = nn.ModuleList(stage[:depth] for stage in source.blocks[1 : max(strides).bit_length() - 2])
+        stem, stages = _take_apart(_create(recipe.backbone, channels, recipe.pretrained), recipe)
+        self.stem, self.stages = nn.Sequential(*stem), nn.ModuleList(stages[: STRIDES.index(coarsest) + 1])
+        self._skipped = STRIDES.index(finest)
         with torch.no_grad():
-            self.widths = [level.shape[1] for level in self.eval()(torch.zeros(1, 64, 64, channels))]
-        for parent in list(self.modules()):
-            for child_name, child in parent.named_children():
-                if isinstance(child, nn.Conv2d) and child.groups > 1 and child.stride != (1, 1):
-                    # On a CPU, its gradient in bf16 takes as long as the rest of the step.
-                    setattr(parent, child_name, FullPrecision(child))
+            self.stage_widths = [level.shape[1] for level in self.eval()._levels(torch.zeros(1, 64, 64, channels))]
+        self.widths = self.stage_widths[self._skipped :]
+        replace_layers(self, lambda layer: FullPrecision(layer) if min(layer.groups, *layer.stride) > 1 else None)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        levels = [self.stem((images.permute(0, 3, 1, 2).float() - 114.0) / 58.0)]  # ImageNet's mean and spread
-        for stage in self.stages:
-            levels.append(stage(levels[-1]))
-        return levels[-len(self.strides) :]
+        """Finest first."""
+        return self._levels(images)[self._skipped :]
+
+    def append_to_stage(self, stage: int, layer: nn.Module) -> None:
+        self.stages[stage] = nn.Sequential(self.stages[stage], layer)
+
+    def _levels(self, images: Tensor) -> list[Tensor]:
+        features = self.stem((images.permute(0, 3, 1, 2).float() - 114.0) / 58.0)  # ImageNet's mean and spread
+        return [features := stage(features) for stage in self.stages]
+
+
+def _take_apart(source: Any, recipe: Recipe) -> tuple[Sequence[nn.Module], Sequence[nn.Module]]:
+    if recipe.backbone.startswith("mobilenet"):
+        return [source.conv_stem, source.bn1], [stage[: recipe.depth] for stage in source.blocks[:4]]
+    if recipe.backbone.startswith("resnet"):
+        stem = [source.conv1, source.bn1, source.act1, source.maxpool]
+        return stem, [source.layer1, source.layer2, source.layer3, source.layer4]
+    return [source.stem, source.stages[0]], list(source.stages[1:])
 
 
 def _create(name: str, channels: int, pretrained: bool) -> Any:
@@ -39,6 +55,8 @@ def _create(name: str, channels: int, pretrained: bool) -> Any:
     import timm
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
+    if not name.startswith(_FAMILIES) or not timm.is_model(name):
+        raise FlawlineError(f'The backbone "{name}" is not one of timm\'s {", ".join(_FAMILIES)} models.')
     if not pretrained:
         return timm.create_model(name, in_chans=channels)
     weights = f"timm/{name}", "model.safetensors"
@@ -48,6 +66,6 @@ def _create(name: str, channels: int, pretrained: bool) -> Any:
         raise FlawlineError(
             f"The pretrained backbone timm/{name} could not be downloaded from huggingface.co "
             f"({type(error).__name__}). On a closed network, copy ~/.cache/huggingface from a machine that has "
-            "trained once, or point HF_HOME at such a copy."
+            "trained once, or point HF_HOME at such a copy. To train from scratch: --set pretrained=false"
         ) from error
     return timm.create_model(name, pretrained=True, in_chans=channels, pretrained_cfg_overlay={"file": file})

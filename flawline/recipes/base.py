@@ -1,14 +1,17 @@
 """What the training loop asks of a recipe."""
 
 from abc import ABC, abstractmethod
-from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self
 
-import torch
+from pydantic import Field
 from torch import Tensor, nn
 
+from flawline.tiling import GRID, TILE_SIDE
 from flawline.training.plan import Plan
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Width = Annotated[int, Field(ge=8, le=1024, multiple_of=8)]
 
 
 class Net(nn.Module, ABC):
@@ -21,36 +24,40 @@ class Net(nn.Module, ABC):
         """For the two halves of a `flawline.training.sampler.Batch`."""
 
 
-class FullPrecision(nn.Module):
-    """Keeps one layer out of mixed-precision training."""
-
-    def __init__(self, layer: nn.Module) -> None:
-        super().__init__()
-        self.layer = layer
-
-    def forward(self, features: Tensor) -> Tensor:
-        with torch.autocast(features.device.type, enabled=False) if self.training else nullcontext():
-            output: Tensor = self.layer(features.float())
-        return output
-
-
 @dataclass(frozen=True)
 class Recipe(ABC):
-    """Its fields travel in the model file, and are enough to build the network again."""
+    """Its fields are what `--set` changes. They travel in the model file, and are enough to build the network again."""
 
-    batch_size: int = 16
-    learning_rate: float = 3e-3
-    weight_decay: float = 0.05
+    backbone: str = "mobilenetv4_conv_small.e2400_r224_in1k"  # timm's name
+    pretrained: bool = True
+    depth: Annotated[int, Field(ge=1)] = 4  # the most blocks that a stage of a MobileNet keeps
+    width: Width = 48  # of the neck
+    rotated: bool = False  # if the labels are
 
-    @classmethod
+    crop: Annotated[int, Field(ge=0, le=1024, multiple_of=GRID)] = (
+        0  # the side of a training crop; like the batch size, 0 is chosen from the data
+    )
+    window: Annotated[int, Field(ge=256, le=4096, multiple_of=GRID)] = TILE_SIDE  # the side of the largest tile
+    integer_grey: bool = False
+    smooth_texture: bool = False
+
+    batch_size: Annotated[int, Field(ge=0, le=1024)] = 0
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    learning_rate: Annotated[float, Field(gt=0, le=1)] = 3e-3
+    weight_decay: Share = 0.05
+    schedule: Literal["cosine", "steps", "constant"] = "cosine"
+    mosaic: Share = 0.7  # the share of crops that are made of four images
+    noise: Annotated[float, Field(ge=0, le=128)] = 0.0  # the greatest spread, in grey levels
+    box_jitter: bool = False
+    synthesis: bool = False  # of scratches, on good images
+
+    def small(self) -> Self:
+        """Every idea of the recipe, on the light backbone and with the training settings of the defaults above."""
+        shared = ("backbone", "crop", "batch_size", "optimizer", "learning_rate", "weight_decay", "schedule", "mosaic")
+        return replace(self, **{name: getattr(Recipe, name) for name in shared})
+
+    def for_data(self, plan: Plan) -> Self:
+        return replace(self, rotated=plan.rotated, batch_size=self.batch_size or round(16 * 192 / plan.view.reach))
+
     @abstractmethod
-    def for_data(cls, plan: Plan) -> Self: ...
-
-    @abstractmethod
-    def build(self, channels: int, classes: int, pretrained: bool) -> Net: ...
-
-
-def cell_centres(level: Tensor, stride: int) -> Tensor:
-    """(2, rows x columns) x and y, in pixels, for a (B, channels, rows, columns) map."""
-    y, x = torch.meshgrid(*(torch.arange(side, device=level.device) for side in level.shape[2:]), indexing="ij")
-    return (torch.stack([x, y]).flatten(1).float() + 0.5) * stride
+    def build(self, channels: int, classes: int) -> Net: ...

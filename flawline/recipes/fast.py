@@ -1,91 +1,97 @@
 """The default detector: a small pretrained backbone, a narrow top-down neck and one anchor-free head."""
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.ops import Conv2dNormActivation, generalized_box_iou_loss
+from torchvision.ops import generalized_box_iou_loss
 
 from flawline.recipes.assignment import assign
-from flawline.recipes.backbones import MobileNet
-from flawline.recipes.base import FullPrecision, Net, Recipe, cell_centres
+from flawline.recipes.backbones import Backbone
+from flawline.recipes.base import Net, Recipe
+from flawline.recipes.boxes import cell_centres, gaussian_similarity, to_xyxy
+from flawline.recipes.layers import FullPrecision, TopDown, conv
 from flawline.training.plan import Plan
 
 _BOX_WEIGHT = 3.0
 _PRIOR = 0.01  # every cell's score before training
+_LARGEST = 7.0  # the logarithm of a box's side, in cells
 
 
 @dataclass(frozen=True)
 class Fast(Recipe):
-    backbone: str = "mobilenetv4_conv_small.e2400_r224_in1k"
-    finest_stride: int = 8
-    coarsest_stride: int = 16
-    depth: int = 4
-    width: int = 48
+    finest_stride: Literal[4, 8, 16] = 8
+    coarsest_stride: Literal[16, 32] = 16
     context: bool = False  # dilated convolutions on the coarsest level, which see a large defect whole
 
-    @classmethod
-    def for_data(cls, plan: Plan) -> Self:
-        return cls(
-            batch_size=round(16 * 192 / plan.view.reach),
-            finest_stride=plan.finest_stride,
-            coarsest_stride=plan.coarsest_stride,
-            width=48 if plan.finest_stride == 8 else 32,
-            context=plan.large_defects,
+    def for_data(self, plan: Plan) -> Self:
+        tiny = plan.percentile(25, "size") < 10
+        return replace(
+            super().for_data(plan),
+            finest_stride=4 if tiny else 8,
+            width=32 if tiny else 48,
+            context=plan.percentile(75, "length") > 96,
+            coarsest_stride=32 if plan.percentile(75, "length") > 200 else 16,
         )
 
-    def build(self, channels: int, classes: int, pretrained: bool) -> Net:
-        strides = [stride for stride in (4, 8, 16, 32) if self.finest_stride <= stride <= self.coarsest_stride]
-        return FastNet(
-            MobileNet(self.backbone, channels, strides, self.depth, pretrained), self.width, self.context, classes
-        )
+    def build(self, channels: int, classes: int) -> Net:
+        return FastNet(self, Backbone(self, channels, self.finest_stride, self.coarsest_stride), classes)
 
 
 class FastNet(Net):
-    def __init__(self, backbone: MobileNet, width: int, context: bool, classes: int) -> None:
+    def __init__(self, recipe: Fast, backbone: Backbone, classes: int) -> None:
         super().__init__()
-        self.backbone = backbone
-        self.stride = backbone.strides[0]
-        self.laterals = nn.ModuleList(Conv2dNormActivation(level, width, 1) for level in backbone.widths)
-        self.context = nn.ModuleList(Conv2dNormActivation(width, width, dilation=d) for d in (2, 4) if context)
-        self.blends = nn.ModuleList(Conv2dNormActivation(width, width) for _ in backbone.widths[1:])
-        self.tower = Conv2dNormActivation(width, width)
-        head = nn.Conv2d(width, 4 + classes, 1)
+        self.backbone, self.stride, self.rotated = backbone, recipe.finest_stride, recipe.rotated
+        self.neck = TopDown(backbone.widths, recipe.width, recipe.context)
+        self.tower = conv(recipe.width, recipe.width, 3)
+        first_box = [0.0, 0.0, 1.5, 1.0, 0.0, 0.0] if self.rotated else [1.0] * 4
+        head = nn.Conv2d(recipe.width, len(first_box) + classes, 1)
         nn.init.normal_(head.weight, std=0.01)
-        head.bias = nn.Parameter(torch.tensor([1.0] * 4 + [math.log(_PRIOR / (1 - _PRIOR))] * classes))
-        self.head = FullPrecision(head)  # bf16 is too coarse for a box's edges
+        head.bias = nn.Parameter(torch.tensor(first_box + [math.log(_PRIOR / (1 - _PRIOR))] * classes))
+        self.head = FullPrecision(head)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self._predict(images)[0]
-
-    def _predict(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The guesses, and the (2, cells) centres of the cells that made them."""
-        *finer, features = (lateral(level) for lateral, level in zip(self.laterals, self.backbone(images), strict=True))
-        for widen in self.context:
-            features = features + widen(features)
-        for blend, level in zip(self.blends, reversed(finer), strict=True):
-            features = blend(level + functional.interpolate(features, scale_factor=2.0))
-        output = self.head(self.tower(features))
-        centres, output = cell_centres(output, self.stride), output.flatten(2)
-        # To left, top, right and bottom. They go down to minus one cell, as a tiny defect may contain no cell's centre.
-        distances = (output[:, :4].clamp(max=7).exp() - 1) * self.stride
-        before, after = distances[:, :2], distances[:, 2:]
-        angle = torch.zeros_like(output[:, :1])
-        return torch.cat([centres + (after - before) / 2, before + after, angle, output[:, 4:]], dim=1), centres
+        return self._guesses(*self._look(images))
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        output, centres = self._predict(images)
-        output, centres = output.transpose(1, 2), centres.T
-        boxes = torch.cat([output[..., :2] - output[..., 2:4] / 2, output[..., :2] + output[..., 2:4] / 2], dim=2)
-        logits = output[..., 5:]
-
-        goals = assign(boxes.detach(), logits.detach(), centres, labels, self.stride)
+        output, centres = self._look(images)
+        boxes, logits = self._guesses(output, centres).transpose(1, 2).tensor_split([5], dim=2)
+        goals = assign(boxes.detach(), logits.detach(), centres, labels, self.stride, self.rotated)
         wanted_scores = torch.zeros_like(logits)
         wanted_scores[goals.images, goals.cells, goals.class_ids] = goals.quality
         score_loss = functional.binary_cross_entropy_with_logits(logits, wanted_scores, reduction="sum")
-        box_losses = generalized_box_iou_loss(boxes[goals.images, goals.cells], goals.boxes)
+        boxes = boxes[goals.images, goals.cells]
+        if self.rotated:
+            heading_errors = output[goals.images, 4:6, goals.cells] - _heading(goals.boxes)
+            box_losses = 1 - gaussian_similarity(boxes, goals.boxes) + heading_errors.abs().mean(dim=1)
+        else:
+            box_losses = generalized_box_iou_loss(to_xyxy(boxes), to_xyxy(goals.boxes))
         total: Tensor = score_loss + _BOX_WEIGHT * (box_losses * goals.quality).sum()
         return total / goals.quality.sum().clamp(min=len(images))
+
+    def _look(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The head's (B, channels, cells) output, and the cells' (cells, 2) centres."""
+        output = self.head(self.tower(self.neck(self.backbone(images))))
+        return output.flatten(2), cell_centres(output, self.stride)
+
+    def _guesses(self, output: Tensor, centres: Tensor) -> Tensor:
+        if self.rotated:
+            centre = centres.T + 2 * self.stride * output[:, :2]
+            sides = output[:, 2:4].clamp(max=_LARGEST).exp() * self.stride
+            cos, sin = output[:, 4:5].detach(), output[:, 5:6].detach()  # of twice the angle
+            degrees = (sin / ((cos**2 + sin**2).sqrt() + cos + 1e-9)).atan() * (180 / math.pi)
+            return torch.cat([centre, sides, degrees, output[:, 6:]], dim=1)
+        # To left, top, right and bottom. They go down to minus one cell, as a tiny defect may contain no cell's centre.
+        distances = (output[:, :4].clamp(max=_LARGEST).exp() - 1) * self.stride
+        before, after = distances[:, :2], distances[:, 2:]
+        degrees = torch.zeros_like(output[:, :1])
+        return torch.cat([centres.T + (after - before) / 2, before + after, degrees, output[:, 4:]], dim=1)
+
+
+def _heading(boxes: Tensor) -> Tensor:
+    """(N, 2) the direction of each box's long side, in a form with no jump at any angle. Zero for a square."""
+    twice = torch.deg2rad(2 * boxes[:, 4:])
+    return (boxes[:, 2:3] / boxes[:, 3:4]).log().tanh() * torch.cat([twice.cos(), twice.sin()], dim=1)

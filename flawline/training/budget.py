@@ -26,6 +26,16 @@ class Budget:
         return (time.monotonic() - began) / max(self.deadline - self.reserve - began, 1.0)
 
     @contextmanager
+    def shared(self, runs: int) -> Iterator[None]:
+        """For the first of several runs, which share what is left equally."""
+        deadline = self.deadline
+        self.deadline = time.monotonic() + self.seconds_left / runs
+        try:
+            yield
+        finally:
+            self.deadline = deadline
+
+    @contextmanager
     def catching_interrupt(self) -> Iterator[None]:
         """The first Ctrl-C only sets `interrupted`, so that the model is still saved. The second one aborts."""
         if threading.current_thread() is not threading.main_thread():

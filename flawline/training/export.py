@@ -59,6 +59,12 @@ def run_trials(net: Net, validation: Validation, budget: Budget, only: Precision
     return trials
 
 
+def effort(net: Net) -> float:
+    """Roughly how much longer than `fast` a network takes to export: it goes by layers, and by weights to copy."""
+    weights = list(net.parameters())
+    return max(len(weights) / 80, 1) + sum(weight.numel() for weight in weights) / 15e6
+
+
 def choose(trials: list[Trial]) -> Trial:
     """The first trial is the reference."""
     accurate = [trial for trial in trials if trials[0].map50 - trial.map50 < TOLERATED_LOSS]

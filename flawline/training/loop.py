@@ -20,6 +20,11 @@ _WARM_UP = 0.03  # like the two below, a share of the budget
 _LAST_MOSAIC = 0.85  # the end is spent on whole crops, which look like the line's frames
 _CHECKPOINTS = (0.5, 0.8)
 _AVERAGE_EVERY = 4  # steps
+_SCHEDULES: dict[str, Callable[[float], float]] = {
+    "cosine": lambda done: 0.01 + 0.99 * (1 + math.cos(math.pi * done)) / 2,
+    "steps": lambda done: 0.1 ** ((done > 0.4) + (done > 0.8)),
+    "constant": lambda _: 1.0,
+}
 
 
 @dataclass(frozen=True)
@@ -60,8 +65,8 @@ def fit(
 
     while done < 1 and not budget.interrupted:
         for group in optimizer.param_groups:
-            group["lr"] = recipe.learning_rate * _rate(done)
-        batch = sampler.batch(recipe.batch_size, mosaics=done < _LAST_MOSAIC)
+            group["lr"] = recipe.learning_rate * min(0.05 + done / _WARM_UP, _SCHEDULES[recipe.schedule](done))
+        batch = sampler.batch(mosaics=done < _LAST_MOSAIC)
         with torch.autocast(device.type, torch.bfloat16, enabled=half_precision):
             loss = net.loss(torch.from_numpy(batch.images).to(device), torch.from_numpy(batch.labels).to(device))
         if not math.isfinite(loss.item()):
@@ -93,11 +98,9 @@ def _optimizer(net: Net, recipe: Recipe) -> torch.optim.Optimizer:
         {"params": [parameter for parameter in trained if parameter.ndim > 1], "weight_decay": recipe.weight_decay},
         {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
     ]
-    return torch.optim.AdamW(groups, fused=True)
-
-
-def _rate(done: float) -> float:
-    return min(0.05 + done / _WARM_UP, 0.02 + 0.98 * (1 + math.cos(math.pi * done)) / 2)
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(groups, momentum=0.9, fused=True)
+    return (torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam)(groups, fused=True)
 
 
 @torch.no_grad()

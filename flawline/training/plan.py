@@ -1,19 +1,25 @@
 """Every setting that follows from the data, so that the user has none to choose."""
 
 import random
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from flawline.data.dataset import Sample
+from flawline.data.dataset import Sample, Shape
 from flawline.detector import View
 from flawline.errors import FlawlineError, ImageError
-from flawline.geometry import Floats
+from flawline.geometry import Floats, enclosing_box
 from flawline.images import Pixels, load_pixels
 from flawline.preprocessing import Preprocessing, levels
 from flawline.tiling import GRID, plan_tiles, round_up
+
+if TYPE_CHECKING:
+    from flawline.recipes.base import Recipe
 
 SMALL_DEFECT_PX = 22  # frames shrink until the smallest tenth of the defects is down to this size
 SMALLEST_FRAME_PX = 192
@@ -24,49 +30,68 @@ _SURVEYED_PIXELS = 200_000_000
 _SURVEYED_LABELS = 5000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     classes: list[str]
     preprocessing: Preprocessing
     view: View
-    finest_stride: int  # small defects need fine cells
-    coarsest_stride: int  # huge ones need a wide view
-    large_defects: bool
+    sides: Floats  # (N, 2) width and height of a sample of the labels, in the model's pixels
     transpose: bool  # whether defects run in no particular direction, so that swapping x and y gives a likely image
+
+    @property
+    def rotated(self) -> bool:
+        return self.view.rotated
+
+    @property
+    def scratch_class(self) -> int | None:
+        """The class of drawn scratches."""
+        named = (i for i, label in enumerate(self.classes) if re.search("scratch|kratzer|[划刮劃]", label.lower()))
+        return next(named, 0 if len(self.classes) == 1 else None)
+
+    def percentile(self, share: float, of: Literal["size", "length"]) -> float:
+        """A defect's size is the side of a square of its area."""
+        return float(np.percentile(np.sqrt(self.sides.prod(axis=1)) if of == "size" else self.sides.max(axis=1), share))
 
     def __str__(self) -> str:
         colour = "grey" if self.preprocessing.channels == 1 else "colour"
         return (
             f"{self.preprocessing.bits}-bit {colour} at {self.preprocessing.scale:.0%} size, "
-            f"{self.view.tile[0]}x{self.view.tile[1]} px at a time, "
-            f"strides {self.finest_stride} to {self.coarsest_stride}, {self.view.reach} px crops"
+            f"{self.view.tile[0]}x{self.view.tile[1]} px at a time, {self.view.reach} px crops, "
+            f"{'rotated' if self.rotated else 'upright'} boxes"
         )
 
 
-def make_plan(samples: Sequence[Sample], classes: list[str], scale: float | None = None) -> Plan:
+def make_plan(samples: Sequence[Sample], classes: list[str], recipe: "Recipe", scale: float | None = None) -> Plan:
     scale = scale or choose_scale(samples)
-    sides, labels = _defect_sides(samples)
-    sides = sides * scale
+    shapes = _some_shapes(samples)
+    upright = _upright_sides(shapes) * scale
+    turned = np.array([enclosing_box(shape.points) for shape in shapes])
+    # Some tools save every box as a rotated one, and drawn scratches alone do not make a set rotated.
+    real = (shape for sample in samples if not sample.synthetic for shape in sample.shapes if shape.kind == "rotated")
+    rotated = recipe.rotated and any(
+        abs(enclosing_box(shape.points)[4]) > 1 for shape in islice(real, _SURVEYED_LABELS)
+    )
+    sides = np.maximum(turned[:, 2:4], 1) * scale if rotated else upright
+
     longer = sides.max(axis=1)
     width, height = (max(round(side * scale), 1) for side in _usual_size(samples))
-    crop = min(round_up(np.clip(1.2 * np.percentile(longer, 90), *CROP_PX)), round_up(max(width, height, 64)))
-    overlap = min(crop, round_up(max(1.5 * longer.max(), 64)))
-    tile = plan_tiles(width, height, overlap)[0]
-    slants = np.log(sides[:, 0] / sides[:, 1])
+    crop = recipe.crop or round_up(np.clip(1.2 * np.percentile(longer, 90), *CROP_PX))
+    crop = min(max(crop, 64), round_up(max(width, height, 64)))
+    overlap = min(crop, round_up(max(1.5 * longer.max(), 64)), recipe.window // 2)
+    tile = plan_tiles(width, height, overlap, recipe.window)[0]
+    slants, labels = np.log(upright[:, 0] / upright[:, 1]), np.array([shape.label for shape in shapes])
     return Plan(
         classes,
-        _choose_preprocessing(samples, scale),
-        View((tile.x.length, tile.y.length), overlap, crop),
-        finest_stride=4 if np.percentile(np.sqrt(sides.prod(axis=1)), 25) < 10 else 8,
-        coarsest_stride=32 if np.percentile(longer, 75) > 200 else 16,
-        large_defects=bool(np.percentile(longer, 75) > 96),
-        transpose=all(abs(slants[labels == label].mean()) < 0.25 for label in set(labels)),
+        _choose_preprocessing(samples, scale, recipe),
+        View((tile.x.length, tile.y.length), overlap, crop, recipe.window, rotated),
+        sides,
+        transpose=all(_is_about_zero(slants[labels == label]) for label in set(labels)),
     )
 
 
 def choose_scale(samples: Sequence[Sample]) -> float:
     """The model's pixels for each pixel of a frame. Frames shrink only as far as their small defects allow."""
-    sides, _ = _defect_sides(samples)
+    sides = _upright_sides(_some_shapes(samples))
     if not len(sides):
         return 1.0
     longest = max(_usual_size(samples))
@@ -78,15 +103,21 @@ def _usual_size(samples: Sequence[Sample]) -> tuple[int, int]:
     return sorted((sample.size for sample in samples), key=lambda size: size[0] * size[1])[len(samples) // 2]
 
 
-def _defect_sides(samples: Sequence[Sample]) -> tuple[Floats, Pixels]:
-    """(N, 2) widths and heights, and (N,) class names."""
+def _some_shapes(samples: Sequence[Sample]) -> list[Shape]:
     shapes = [shape for sample in samples for shape in sample.shapes]
-    shapes = random.Random(0).sample(shapes, min(len(shapes), _SURVEYED_LABELS))
-    sides = np.reshape([np.ptp(shape.points, axis=0) for shape in shapes], (-1, 2))
-    return np.maximum(sides, 1.0), np.array([shape.label for shape in shapes])
+    return random.Random(0).sample(shapes, min(len(shapes), _SURVEYED_LABELS))
 
 
-def _choose_preprocessing(samples: Sequence[Sample], scale: float) -> Preprocessing:
+def _upright_sides(shapes: Sequence[Shape]) -> Floats:
+    return np.maximum(np.reshape([np.ptp(shape.points, axis=0) for shape in shapes], (-1, 2)), 1.0)
+
+
+def _is_about_zero(values: Floats) -> bool:
+    """Whether their mean is small, or within what chance would give."""
+    return bool(abs(values.mean()) < max(0.25, 2 * values.std() / len(values) ** 0.5))
+
+
+def _choose_preprocessing(samples: Sequence[Sample], scale: float, recipe: "Recipe") -> Preprocessing:
     thumbnails, peaks = [], []
     for pixels in _survey(samples):
         step = max(round((pixels.shape[0] * pixels.shape[1]) ** 0.5 / 256), 1)
@@ -95,7 +126,8 @@ def _choose_preprocessing(samples: Sequence[Sample], scale: float) -> Preprocess
             peaks += [int(pixels.min()), int(pixels.max())]
     if not thumbnails:
         raise FlawlineError("None of the training images can be decoded. `flawline inspect` gives each one's reason.")
-    chosen = Preprocessing(channels=3 if any(colour for _, colour in thumbnails) else 1)
+    colour = any(colour for _, colour in thumbnails) and not (recipe.integer_grey or recipe.smooth_texture)
+    chosen = Preprocessing(3 if colour else 1, integer_grey=recipe.integer_grey, smooth_texture=recipe.smooth_texture)
     if peaks:
         chosen = _with_window(chosen, min(peaks), max(peaks))
     means, lowest, highest = np.transpose([levels(chosen.convert(thumbnail)) for thumbnail, _ in thumbnails])

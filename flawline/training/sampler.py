@@ -1,8 +1,6 @@
-"""Training batches: square crops and mosaics, cut from a bounded pool of decoded images."""
+"""Training batches: square crops and mosaics, zoomed, flipped and relit."""
 
-import logging
 import random
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,81 +9,40 @@ import numpy as np
 
 from flawline import geometry
 from flawline.data.dataset import Sample
-from flawline.errors import FlawlineError, ImageError
 from flawline.geometry import Floats
 from flawline.images import Pixels
+from flawline.recipes.base import Recipe
 from flawline.tiling import PADDING
 from flawline.training.plan import Plan
-
-log = logging.getLogger(__name__)
-
-POOL_BYTES = 1 << 29
+from flawline.training.pool import Example, Pool
 
 _AT_A_DEFECT = 0.7  # the share of crops that are placed on one; the others fall anywhere
 _ZOOM = 1.3
-_MOSAIC = 0.7
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
     images: Pixels  # (B, side, side, channels) uint8
-    labels: Floats  # (B, most labels, 5) left, top, right, bottom, class id; rows of -1 fill up
-
-
-@dataclass(frozen=True, eq=False)
-class _Example:
-    image: Pixels  # at the model's scale
-    labels: Floats  # (N, 5), as in Batch
-
-
-class _Pool:
-    """Holds the whole set if it fits, and otherwise a window that moves through it."""
-
-    def __init__(self, samples: Sequence[Sample], plan: Plan, rng: random.Random) -> None:
-        self._plan, self._rng = plan, rng
-        self._waiting = deque(rng.sample(samples, len(samples)))
-        self._held: deque[tuple[Sample, _Example]] = deque()
-        self._bytes = 0
-        self._credit = 0  # pixels that may be decoded: a large frame has to serve many crops
-
-    def draw(self, pixels_wanted: int) -> _Example:
-        self._credit += 3 * pixels_wanted
-        while self._waiting and (self._credit > 0 or not self._held):
-            self._load(self._waiting.popleft())
-        if not self._held:
-            raise FlawlineError("None of the training images can be decoded.")
-        return self._rng.choice(self._held)[1]
-
-    def _load(self, sample: Sample) -> None:
-        try:
-            image = self._plan.preprocessing.convert(self._plan.preprocessing.load(sample.image))
-        except ImageError as error:
-            log.warning("%s is left out: %s", sample.image, error)
-            return
-        truth = sample.truth(self._plan.classes)
-        edges = geometry.to_xyxy(truth.boxes) * np.tile(np.divide(image.shape[1::-1], sample.size), 2)
-        self._held.append((sample, _Example(image, np.column_stack([edges, truth.class_ids]))))
-        self._bytes += image.nbytes
-        self._credit -= image.shape[0] * image.shape[1]
-        while self._bytes > POOL_BYTES and len(self._held) > 1:
-            oldest, example = self._held.popleft()
-            self._bytes -= example.image.nbytes
-            self._waiting.append(oldest)
+    labels: Floats  # (B, most labels, 6) a box and its class id; rows of -1 fill up
 
 
 class Sampler:
-    def __init__(self, samples: Sequence[Sample], plan: Plan, seed: int) -> None:
-        self._plan = plan
-        self._rng = random.Random(seed)
-        self._pool = _Pool(samples, plan, self._rng)
+    def __init__(self, samples: Sequence[Sample], plan: Plan, recipe: Recipe, seed: int) -> None:
+        self._plan, self._recipe = plan, recipe
+        self._rng, self._generator = random.Random(seed), np.random.default_rng(seed)
+        self._pool = Pool(samples, plan, recipe.synthesis, seed)
 
-    def batch(self, size: int, mosaics: bool = True) -> Batch:
-        side = self._plan.view.reach
-        images = np.empty((size, side, side, self._plan.preprocessing.channels), np.uint8)
-        found = [self._fill(image, mosaics and self._rng.random() < _MOSAIC) for image in images]
-        labels = np.full((size, max(1, *map(len, found)), 5), -1, np.float32)
+    def batch(self, mosaics: bool = True) -> Batch:
+        side, count = self._plan.view.reach, self._recipe.batch_size
+        images = np.empty((count, side, side, self._plan.preprocessing.channels), np.uint8)
+        found = [self._fill(image, mosaics and self._rng.random() < self._recipe.mosaic) for image in images]
+        labels = np.full((count, max(1, *map(len, found)), 6), -1, np.float32)
         for row, boxes in zip(labels, found, strict=True):
             row[: len(boxes)] = boxes
+        if self._recipe.noise:
+            spread = self._generator.uniform(0, self._recipe.noise, (count, 1, 1, 1)).astype(np.float32)
+            noise = self._generator.standard_normal(images.shape[1:], np.float32)
+            images = (images + spread * noise + 0.5).clip(0, 255).astype(np.uint8)
         return Batch(images, labels)
 
     def _fill(self, canvas: Pixels, mosaic: bool) -> Floats:
@@ -94,53 +51,77 @@ class Sampler:
         x, y = (round(len(canvas) * self._rng.uniform(0.3, 0.7)) for _ in "xy")
         return np.concatenate(
             [
-                self._paint(canvas[top:bottom, left:right]) + np.array([left, top, left, top, 0])
+                self._paint(canvas[top:bottom, left:right]) + np.array([left, top, 0, 0, 0, 0])
                 for top, bottom in ((0, y), (y, None))
                 for left, right in ((0, x), (x, None))
             ]
         )
 
     def _paint(self, region: Pixels) -> Floats:
-        """Fill a region with a zoomed, flipped and relit piece of some image. Returns the labels that it shows."""
-        rng = self._rng
-        height, width = region.shape[:2]
-        example = self._pool.draw(width * height)
-        transposed = self._plan.transpose and rng.random() < 0.5
-        size = (height, width) if transposed else (width, height)
-        focus = rng.choice(example.labels) if len(example.labels) and rng.random() < _AT_A_DEFECT else None
+        """Fill a region with a piece of some image. Returns the labels that it shows."""
+        rng, size = self._rng, (region.shape[1], region.shape[0])
+        example = self._pool.draw(size[0] * size[1])
+        linear = np.diag([rng.choice((-1, 1)) * rng.uniform(0.92, 1.08) for _ in "xy"]) * _ZOOM ** rng.uniform(-1, 1)
+        if self._plan.transpose and rng.random() < 0.5:
+            linear = linear[::-1]
+        shift = np.divide(size, 2) - linear @ self._window_centre(example, size @ abs(np.linalg.inv(linear)).T)
+        if self._plan.transpose and self._plan.rotated:  # an upright box would come loose from its defect
+            turn = cv2.getRotationMatrix2D((size[0] / 2, size[1] / 2), rng.uniform(-45, 45), 1)
+            linear, shift = turn[:, :2] @ linear, turn[:, :2] @ shift + turn[:, 2]
 
-        zoom = _ZOOM ** rng.uniform(-1, 1)
-        gains, shifts = [], []
-        for axis in (0, 1):
-            gain = zoom * rng.uniform(0.92, 1.08)
-            spot = None if focus is None else rng.uniform(focus[axis], focus[axis + 2])
-            start = self._window_start(size[axis] / gain, example.image.shape[1 - axis], spot)
-            flipped = rng.random() < 0.5
-            gains.append(-gain if flipped else gain)
-            shifts.append(size[axis] + start * gain if flipped else -start * gain)
         # Labels measure from pixel edges, and OpenCV from pixel centres.
-        matrix = np.column_stack([np.diag(gains), np.add(shifts, np.subtract(gains, 1) / 2)])
+        matrix = np.column_stack([linear, shift + (linear.sum(axis=1) - 1) / 2])
         piece = cv2.warpAffine(example.image, matrix, size, borderValue=(PADDING,) * 3)
         contrast = rng.uniform(0.8, 1.25)
-        piece = cv2.addWeighted(piece, contrast, piece, 0, (1 - contrast) * 128 + rng.uniform(-25, 25))
-        region[:] = np.atleast_3d(piece.swapaxes(0, 1) if transposed else piece)
+        region[:] = np.atleast_3d(
+            cv2.addWeighted(piece, contrast, piece, 0, (1 - contrast) * 128 + rng.uniform(-25, 25))
+        )
 
-        ends = np.sort(example.labels[:, :4].reshape(-1, 2, 2) * gains + shifts, axis=1)
-        labels = _visible(ends, example.labels[:, 4], size)
-        return labels[:, [1, 0, 3, 2, 4]] if transposed else labels
+        boxes = self._jittered(example) if self._recipe.box_jitter else example.truth.boxes
+        outlines = geometry.corners(boxes) @ linear.T + shift
+        shown, whole = (_clip_rotated if self._plan.rotated else _clip_upright)(outlines, size)
+        # A sliver is dropped, but any real stretch of a long defect is still a defect.
+        keep = ((shown[:, 2:4] > 0.3 * whole) | (shown[:, 2:4] > 24)).all(axis=1)
+        return np.column_stack([shown, example.truth.class_ids])[keep]
 
-    def _window_start(self, window: float, length: int, spot: float | None) -> float:
+    def _window_centre(self, example: Example, window: Floats) -> list[float]:
         """A window may hang a little over the image's edge, as the padded tiles do on the line."""
-        low, high = sorted((0, length - window))
-        low, high = low - 0.1 * window, high + 0.1 * window
-        if spot is None:
-            return self._rng.uniform(low, high)
-        return min(max(spot - self._rng.uniform(0.1, 0.9) * window, low), high)
+        rng, spot = self._rng, None
+        if len(example.truth) and rng.random() < _AT_A_DEFECT:
+            first, second, _, fourth = geometry.corners(example.truth.boxes[[rng.randrange(len(example.truth))]])[0]
+            spot = first + rng.random() * (second - first) + rng.random() * (fourth - first)
+        centre = []
+        for axis, (side, length) in enumerate(zip(window.tolist(), example.image.shape[1::-1], strict=True)):
+            slack = abs(length - side) / 2 + 0.1 * side
+            low, high = length / 2 - slack, length / 2 + slack
+            wanted = rng.uniform(low, high) if spot is None else spot[axis] + rng.uniform(-0.4, 0.4) * side
+            centre.append(min(max(wanted, low), high))
+        return centre
+
+    def _jittered(self, example: Example) -> Floats:
+        """The wood paper's: real labels are a little off either way, and those of drawn scratches are too tight."""
+        boxes, uniform = example.truth.boxes.copy(), self._generator.uniform
+        if example.synthetic:
+            is_short = boxes[:, 2:4] < boxes[:, [3, 2]]
+            boxes[:, 2:4] *= np.where(is_short, uniform(1.2, 1.4, is_short.shape), uniform(1.1, 1.2, is_short.shape))
+        else:
+            boxes[:, 2:4] *= uniform(0.9, 1.1, (len(boxes), 1))
+        return boxes
 
 
-def _visible(ends: Floats, class_ids: Floats, size: tuple[int, int]) -> Floats:
-    """Clip (N, 2, 2) corner pairs. A sliver is dropped, but any real stretch of a long defect is still a defect."""
-    clipped = np.minimum(np.maximum(ends, 0), size)
-    shown, whole = clipped[:, 1] - clipped[:, 0], ends[:, 1] - ends[:, 0]
-    keep = ((shown > 0.3 * whole) | (shown > 24)).all(axis=1)
-    return np.column_stack([clipped.reshape(-1, 4), class_ids])[keep]
+def _clip_upright(outlines: Floats, size: tuple[int, int]) -> tuple[Floats, Floats]:
+    """For (N, 4, 2) corners: the boxes of what a window shows, and the (N, 2) sides of the whole."""
+    low, high = outlines.min(axis=1), outlines.max(axis=1)
+    return geometry.from_xyxy(np.minimum(np.maximum(np.concatenate([low, high], axis=1), 0), size * 2)), high - low
+
+
+def _clip_rotated(outlines: Floats, size: tuple[int, int]) -> tuple[Floats, Floats]:
+    """As above. A box keeps the stretch of its long axis that is in the window, and has that as its first side."""
+    first, second = outlines[:, 1] - outlines[:, 0], outlines[:, 3] - outlines[:, 0]
+    sides = np.linalg.norm([first, second], axis=2).T
+    axis = np.where(sides[:, :1] >= sides[:, 1:], first, second) + 1e-9
+    whole, centres = -np.sort(-sides), outlines.mean(axis=1)
+    crossings = np.sort([-centres / axis, (size - centres) / axis], axis=0)  # in lengths of the axis, from the centre
+    start, end = crossings[0].max(axis=1).clip(-0.5, 0.5), crossings[1].min(axis=1).clip(-0.5, 0.5)
+    middles, degrees = centres + axis * ((start + end) / 2)[:, None], np.degrees(np.arctan2(-axis[:, 1], axis[:, 0]))
+    return np.column_stack([middles, whole[:, 0] * (end - start), whole[:, 1], degrees]), whole

@@ -2,28 +2,32 @@
 
 import logging
 import math
+import statistics
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import Any, Literal
 
 import safetensors.torch
 import torch
 
 from flawline.data import fingerprint, read_dataset, train_val
-from flawline.data.dataset import Sample
-from flawline.data.selection import require_usable
+from flawline.data.dataset import Dataset, Sample
+from flawline.data.selection import divide, folds_of, require_usable
 from flawline.errors import FlawlineError
 from flawline.evaluation.metrics import evaluate
-from flawline.evaluation.run import log_problems, require_known_classes
+from flawline.evaluation.run import evaluate_samples, log_problems, require_known_classes
 from flawline.evaluation.thresholds import fit_thresholds
+from flawline.model import Model
 from flawline.modelfile import Card, ModelFile, Precision
-from flawline.recipes import find_recipe
-from flawline.recipes.base import Net
+from flawline.recipes import find_recipe, with_settings
+from flawline.recipes.base import Net, Recipe
 from flawline.training import export
 from flawline.training.budget import Budget
 from flawline.training.loop import Progress, fit
-from flawline.training.plan import make_plan
+from flawline.training.plan import Plan, make_plan
 from flawline.training.sampler import Sampler
 from flawline.training.validation import Validation
 
@@ -33,40 +37,88 @@ _VALIDATION_PIXELS_A_SECOND = 150_000  # of the budget; keeps validation to abou
 _VALIDATION_PIXELS = (10_000_000, 500_000_000)
 
 
-def train_model(
-    folder: Path,
-    budget: Budget,
-    *,
-    recipe_name: str,
-    seed: int,
-    device: str | None,
-    precision: Precision | None,
-    scale: float | None,
-    report: Callable[[Progress], None],
-) -> ModelFile:
-    recipe_type = find_recipe(recipe_name)
-    if device == "cuda" and not torch.cuda.is_available():
+@dataclass(frozen=True)
+class Choices:
+    """What the user asked for; see `flawline.train`."""
+
+    recipe: str
+    size: Literal["small", "paper"] | None
+    settings: Mapping[str, object]
+    seed: int
+    device: str | None
+    precision: Precision | None
+    scale: float | None
+    folds: int | None
+
+
+def train_model(folder: Path, choices: Choices, budget: Budget, report: Callable[[Progress], None]) -> ModelFile:
+    if choices.device == "cuda" and not torch.cuda.is_available():
         raise FlawlineError("No CUDA device is available. Leave out --device to train on the CPU.")
-    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    export.check_precision(precision)
+    device = choices.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    size = "small" if choices.recipe == "fast" else choices.size or ("paper" if device == "cuda" else "small")
+    choices = replace(choices, device=device, size=size)
+    _recipe(choices)  # a mistake in it should not wait for a large set to be read
+    export.check_precision(choices.precision)
 
-    training, held_out = _read(folder, seed)
+    training, held_out = train_val(_read(folder), choices.seed)
     classes = sorted({shape.label for sample in training + held_out for shape in sample.shapes})
-    _check_classes(folder, training, classes)
-    plan = make_plan(training, classes, scale)
-    good = sum(not sample.shapes for sample in training)
-    log.info(
-        "Training %s on %d images (%d good) on the %s: %s.", recipe_name, len(training), good, device.upper(), plan
-    )
+    if not any(sample.shapes for sample in training):
+        raise FlawlineError(f"{folder} has no labelled defects to learn from. `flawline data check` shows what it has.")
+    with budget.catching_interrupt():
+        metrics = (
+            {"folds": _cross_validate(training + held_out, classes, choices, budget, report)} if choices.folds else {}
+        )
+        return _train(training, held_out, classes, choices, budget, report, metrics)
 
-    allowance = min(
-        max(budget.seconds_left * _VALIDATION_PIXELS_A_SECOND, _VALIDATION_PIXELS[0]), _VALIDATION_PIXELS[1]
-    )
+
+def export_again(file: ModelFile, folder: Path, precision: Precision | None) -> ModelFile:
+    """The same weights, with the precision and thresholds measured on this machine."""
+    export.check_precision(precision)
+    card = file.card
+    _, held_out = train_val(_read(folder), card.metrics["training"]["seed"])
+    require_known_classes(held_out, card.classes)
+    validation = Validation(held_out, card.classes, card.preprocessing, card.view, _VALIDATION_PIXELS[1])
+    return _finish(load_net(file), card, validation, Budget(math.inf), precision)
+
+
+def load_net(file: ModelFile) -> Net:
+    recipe = with_settings(find_recipe(file.card.recipe), file.card.settings | {"pretrained": False})
+    net = recipe.build(file.card.preprocessing.channels, len(file.card.classes))
+    net.load_state_dict(safetensors.torch.load(file.weights))
+    return net.eval()
+
+
+def _read(folder: Path) -> Dataset:
+    dataset = require_usable(read_dataset(folder, splits=("train", "val")))
+    log_problems(dataset.problems)
+    return dataset
+
+
+def _recipe(choices: Choices) -> Recipe:
+    recipe = find_recipe(choices.recipe)
+    return with_settings(recipe.small() if choices.size == "small" else recipe, choices.settings)
+
+
+def _train(
+    training: list[Sample],
+    held_out: list[Sample],
+    classes: list[str],
+    choices: Choices,
+    budget: Budget,
+    report: Callable[[Progress], None],
+    metrics: dict[str, Any],
+) -> ModelFile:
+    plan = make_plan(training, classes, _recipe(choices), choices.scale)
+    recipe = with_settings(_recipe(choices).for_data(plan), choices.settings)  # the user has the last word
+    recipe = replace(recipe, rotated=plan.rotated, batch_size=max(recipe.batch_size, 2))
+    recipe = _announce(training, plan, recipe, choices)
+
+    low, high = _VALIDATION_PIXELS
+    allowance = min(max(budget.seconds_left * _VALIDATION_PIXELS_A_SECOND, low), high)
     validation = Validation(held_out, classes, plan.preprocessing, plan.view, allowance)
     training_data = fingerprint(training + held_out)
-    recipe = recipe_type.for_data(plan)
-    torch.manual_seed(seed)
-    net = recipe.build(plan.preprocessing.channels, len(classes), pretrained=True).to(device)
+    torch.manual_seed(choices.seed)
+    net = recipe.build(plan.preprocessing.channels, len(classes)).to(choices.device)
 
     def validate(net: Net) -> tuple[float, float]:
         began = time.monotonic()
@@ -74,43 +126,77 @@ def train_model(
         budget.reserve = fixed_cost + 4 * (time.monotonic() - began)  # once more in torch, and for each precision
         return scores
 
-    fixed_cost = budget.reserve = _fixed_cost_of_export()
-    with budget.catching_interrupt():
-        fitted = fit(net, recipe, Sampler(training, plan, seed), validate, budget, report)
-        if budget.interrupted:
-            log.info("Interrupted: keeping the best model so far. Ctrl-C again discards it.")
-        facts = {"seed": seed, "device": device, "images": len(training), "crops_seen": fitted.images_seen}
-        card = Card(recipe_name, asdict(recipe), plan.preprocessing, plan.view, {}, {"training": facts}, training_data)
-        return _finish(fitted.net, card, validation, budget, precision)
+    fixed_cost = budget.reserve = _pace() * export.effort(net)
+    fitted = fit(net, recipe, Sampler(training, plan, recipe, choices.seed), validate, budget, report)
+    if budget.interrupted:
+        log.info("Interrupted: keeping the best model so far. Ctrl-C again discards it.")
+    facts = {
+        "size": choices.size,
+        "seed": choices.seed,
+        "device": choices.device,
+        "images": len(training),
+        "crops_seen": fitted.images_seen,
+        "parameters": sum(parameter.numel() for parameter in net.parameters()),
+    }
+    metrics = metrics | {"training": facts}
+    card = Card(choices.recipe, asdict(recipe), plan.preprocessing, plan.view, {}, metrics, training_data)
+    return _finish(fitted.net, card, validation, budget, choices.precision)
 
 
-def export_again(file: ModelFile, folder: Path, precision: Precision | None) -> ModelFile:
-    """The same weights, with the precision and thresholds measured on this machine."""
-    export.check_precision(precision)
-    card = file.card
-    net = find_recipe(card.recipe)(**card.settings).build(card.preprocessing.channels, len(card.classes), False)
-    net.load_state_dict(safetensors.torch.load(file.weights))
-    _, held_out = _read(folder, card.metrics["training"]["seed"])
-    require_known_classes(held_out, card.classes)
-    validation = Validation(held_out, card.classes, card.preprocessing, card.view, _VALIDATION_PIXELS[1])
-    return _finish(net, card, validation, Budget(math.inf), precision)
-
-
-def _read(folder: Path, seed: int) -> tuple[list[Sample], list[Sample]]:
-    dataset = require_usable(read_dataset(folder, splits=("train", "val")))
-    log_problems(dataset.problems)
-    return train_val(dataset, seed)
-
-
-def _check_classes(folder: Path, training: Sequence[Sample], classes: list[str]) -> None:
-    if not classes:
-        raise FlawlineError(f"{folder} has no labelled defects to learn from. `flawline data check` shows what it has.")
-    if untrained := set(classes) - {shape.label for sample in training for shape in sample.shapes}:
+def _announce(training: Sequence[Sample], plan: Plan, recipe: Recipe, choices: Choices) -> Recipe:
+    """Say what will be trained, and switch off what the data has no use for."""
+    good = sum(not sample.shapes for sample in training)
+    name = choices.recipe if choices.recipe == "fast" else f"{choices.recipe} at {choices.size} size"
+    log.info(
+        "Training %s on %d images (%d good) on the %s: %s.",
+        name,
+        len(training),
+        good,
+        str(choices.device).upper(),
+        plan,
+    )
+    if choices.recipe != "fast":
+        start = "pretrained on ImageNet; the rest has no published weights" if recipe.pretrained else "from scratch"
+        log.info("The backbone is %s, %s.", recipe.backbone, start)
+        if _recipe(choices).rotated and not plan.rotated:
+            log.info("The labels are upright, so the angles stay at zero.")
+    if untrained := set(plan.classes) - {shape.label for sample in training for shape in sample.shapes}:
         log.warning("No training image shows %s, so the model will not find it.", ", ".join(sorted(untrained)))
+    if recipe.synthesis and (not good or plan.scratch_class is None):
+        log.info(
+            "Scratch synthesis is off: %s.", "no class is named like a scratch" if good else "there are no good images"
+        )
+        return replace(recipe, synthesis=False)
+    return recipe
 
 
-def _fixed_cost_of_export() -> float:
-    """In seconds. Like importing NNCF, it is mostly Python on one core, so that import tells this machine's pace."""
+def _cross_validate(
+    samples: list[Sample], classes: list[str], choices: Choices, budget: Budget, report: Callable[[Progress], None]
+) -> dict[str, Any]:
+    """Each fold is judged by a model that has neither trained nor fitted its thresholds on it."""
+    folds = folds_of(samples, choices.folds or 0, choices.seed)
+    scores: dict[str, list[float]] = {"map50": [], "map50_95": []}
+    for number, fold in enumerate(folds):
+        log.info("Fold %d of %d", number + 1, len(folds))
+        training, held_out = divide([sample for sample in samples if sample not in fold], choices.seed)
+        with budget.shared(len(folds) + 1 - number):  # with the other folds and the final model
+            file = _train(
+                training, held_out, classes, replace(choices, precision=choices.precision or "f32"), budget, report, {}
+            )
+        if budget.interrupted:
+            raise FlawlineError("Interrupted during cross-validation, before there was a model to keep.")
+        figures = evaluate_samples(Model(file), [sample for sample in samples if sample in fold]).to_json()
+        for name, values in scores.items():
+            values += [] if figures[name] is None else [figures[name]]
+    return {
+        name: {"mean": round(statistics.mean(values), 4), "spread": round(statistics.stdev(values), 4), "each": values}
+        for name, values in scores.items()
+    }
+
+
+@cache
+def _pace() -> float:
+    """The seconds that exporting `fast` takes here. Like importing NNCF, it is mostly Python on one core."""
     began = time.monotonic()
     export.nncf()
     return min(max(5 * (time.monotonic() - began), 8.0), 25.0)
@@ -124,7 +210,7 @@ def _finish(net: Net, card: Card, validation: Validation, budget: Budget, precis
     metrics = {
         **card.metrics,
         "precisions": {trial.graph.precision: trial.to_json() for trial in trials},
-        "validation": evaluate(validation.samples, chosen.findings, thresholds).to_json(),
+        "validation": evaluate(validation.samples, chosen.findings, thresholds, card.view.rotated).to_json(),
     }
     weights = safetensors.torch.save({name: tensor.contiguous() for name, tensor in net.state_dict().items()})
     return ModelFile.pack(replace(card, thresholds=thresholds, metrics=metrics), chosen.graph, weights)

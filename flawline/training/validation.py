@@ -13,13 +13,12 @@ from flawline.data.dataset import Sample
 from flawline.detections import Detections
 from flawline.detector import Detector, Network, View
 from flawline.errors import FlawlineError, ImageError
-from flawline.evaluation.coco import precision_table
+from flawline.evaluation.coco import COCO_IOUS, precision_table
 from flawline.geometry import Floats
 from flawline.images import Pixels
 from flawline.preprocessing import Prepared, Preprocessing
 from flawline.recipes.base import Net
 from flawline.threads import map_chunks, map_ordered
-from flawline.tiling import plan_tiles
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +49,7 @@ class Validation:
             else:
                 self.samples.append(sample)
                 self.frames.append(frame)
-        self.truths = [sample.truth(classes) for sample in self.samples]
+        self.truths = [sample.truth(classes, view.rotated) for sample in self.samples]
         if not any(self.truths):
             raise FlawlineError("No validation image shows a defect, so no threshold can be fitted. Add some to val/.")
 
@@ -61,7 +60,7 @@ class Validation:
     def score(self, findings: Sequence[Detections]) -> tuple[float, float]:
         """mAP50 and mAP50-95."""
         table = precision_table(self.truths, findings, len(self.classes))
-        return table.ap() or 0.0, table.ap(strict=True) or 0.0
+        return table.ap() or 0.0, table.ap(ious=COCO_IOUS) or 0.0
 
     def score_net(self, net: Net) -> tuple[float, float]:
         threads = torch.get_num_threads()
@@ -73,8 +72,7 @@ class Validation:
 
     def tiles(self) -> Iterator[Pixels]:
         for frame in self.frames:
-            height, width = frame.image.shape[:2]
-            yield from (tile.cut(frame.image) for tile in plan_tiles(width, height, self.view.overlap))
+            yield from (tile.cut(frame.image) for tile in self.view.tiles(frame.image))
 
 
 def as_network(net: Net) -> Network:

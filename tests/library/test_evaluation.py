@@ -79,7 +79,14 @@ def test_figures_of_a_case_worked_by_hand():
     assert figures["map50"] == pytest.approx(51 / 202, abs=1e-4)
     assert figures["escapes"] == {"count": 1, "of": 3, "rate": 0.3333}
     assert figures["overkill"] == {"count": 1, "of": 2, "rate": 0.5}
+    assert figures["judged_right"] == {"count": 2, "of": 6, "rate": 0.3333}
+    assert evaluation.to_json(beta=2)["classes"]["pit"]["f_beta"] == pytest.approx(5 / 11, abs=1e-4)
     assert "Not inspected: 1 of 6 images." in wording.sentences(figures)
+
+
+def test_the_sweep_counts_a_loose_box_only_at_low_overlaps():
+    sweep = evaluate([sample(("pit", HERE))], [boxes((10, 10, 30, 17, 0.9))], LIMITS).to_json()["iou_sweep"]
+    assert [at["map"] for at in sweep.values()] == [at["recall"] for at in sweep.values()] == [1] * 3 + [0] * 6
 
 
 def test_what_cannot_be_measured_is_said():
@@ -87,4 +94,4 @@ def test_what_cannot_be_measured_is_said():
     only_good = evaluate([sample()], [boxes()], LIMITS).to_json()
     assert (only_bad["map50"], only_bad["overkill"]["rate"], only_good["map50"]) == (1, None, None)
     assert "no good parts" in wording.sentences(only_bad)[-1]
-    assert "no bad parts" in wording.sentences(only_good)[1]
+    assert "no bad parts" in wording.sentences(only_good)[-2]

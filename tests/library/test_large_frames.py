@@ -82,6 +82,19 @@ def test_rotated_pieces_join_by_their_shape_not_their_upright_boxes():
     assert np.sort(joined.boxes[:, 2:4]) == pytest.approx(np.array([[8, 1300], [8, 1300]]), abs=0.1)
 
 
+def test_two_slanting_scratches_with_rotated_boxes_stay_two_across_seams():
+    def turned_blobs(tiles):
+        for tile in tiles:
+            outlines = cv2.findContours((tile == 255).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+            yield np.reshape([(*geometry.enclosing_box(outline[:, 0]), 3) for outline in outlines], (-1, 6)).T
+
+    frame = np.zeros((1200, 3300), np.uint8)
+    for y in (100, 116):
+        cv2.line(frame, (100, y), (3200, y + 900), 255, 5)
+    found = Detector(turned_blobs, VIEW).detect(Prepared(frame, (3300, 1200)))
+    assert np.sort(found.boxes[:, 2:4]) == pytest.approx(np.array([[7, 3233]] * 2), abs=4)
+
+
 def test_pieces_of_other_classes_or_far_fainter_ones_add_no_length():
     found = boxes((0, 0, 200, 10, 0.9, 0), (150, 0, 400, 10, 0.8, 1), (-200, 0, 20, 10, 0.03, 0))
     assert geometry.to_xyxy(join_pieces(found, 192).boxes)[:2].tolist() == [[0, 0, 200, 10], [150, 0, 400, 10]]

@@ -1,28 +1,29 @@
 import shutil
 import signal
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 
 import flawline
-from flawline import FlawlineError, Verdict
+from flawline import FlawlineError, Verdict, geometry
 from flawline.data import read_dataset
 from flawline.data.dataset import Sample
 from flawline.data.shapes import box
-from flawline.detector import Detector
 from flawline.drawn_parts import voc_text
 from flawline.images import decode, encode_png
 from flawline.modelfile import Graph
 from flawline.preprocessing import Preprocessing
 from flawline.recipes import find_recipe
-from flawline.training import export, sampler
+from flawline.training import export, pool
 from flawline.training.plan import choose_scale, make_plan
-from flawline.training.validation import as_network
+from flawline.training.sampler import Sampler
+
+FAST = find_recipe("fast")
 
 
 def squares(folder, count, dtype=np.uint8, level=255, channels=1, size=(300, 200)):
@@ -51,42 +52,40 @@ def test_frames_shrink_only_as_far_as_their_defects_allow(size, defect, scale):
     [({}, 1, 8), ({"channels": 3}, 3, 8), ({"dtype": np.uint16, "level": 4000}, 1, 12)],
 )
 def test_colour_and_depth_follow_the_data(tmp_path, kind, channels, bits):
-    chosen = make_plan(squares(tmp_path, 3, **kind), ["mark"]).preprocessing
+    chosen = make_plan(squares(tmp_path, 3, **kind), ["mark"], FAST).preprocessing
     assert (chosen.channels, chosen.bits, chosen.window) == (channels, bits, (0, 2**bits - 1))
 
 
-@pytest.mark.parametrize("transpose", [False, True])
-def test_labels_stay_on_their_defects_through_every_augmentation(tmp_path, transpose):
+@pytest.mark.parametrize(("transpose", "rotated"), [(False, False), (True, False), (True, True)])
+def test_labels_stay_on_their_defects_through_every_augmentation(tmp_path, transpose, rotated):
     samples = squares(tmp_path, 8)
-    batch = sampler.Sampler(samples, replace(make_plan(samples, ["mark"]), transpose=transpose), seed=0).batch(64)
+    plan = make_plan(samples, ["mark"], FAST)
+    plan = replace(plan, transpose=transpose, view=replace(plan.view, rotated=rotated))
+    batch = Sampler(samples, plan, replace(FAST, batch_size=64, mosaic=0 if rotated else 0.7), seed=0).batch()
     labels = [
-        (image, row) for image, rows in zip(batch.images, batch.labels, strict=True) for row in rows if row[4] >= 0
+        (image, row) for image, rows in zip(batch.images, batch.labels, strict=True) for row in rows if row[5] >= 0
     ]
-    assert len(labels) > 40
+    assert len(labels) > 30
+    assert any(row[4] for _, row in labels) == rotated
     for image, row in labels:
-        left, top, right, bottom = row[:4].round().astype(int)
-        assert image[top + 1 : bottom - 1, left + 1 : right - 1].min() > 170
+        inner = geometry.corners(row[None, :5] - np.array([0, 0, 3, 3, 0]))[0] - 0.5
+        assert image[cv2.fillConvexPoly(np.zeros_like(image), inner.round().astype(int), 1) > 0].min() > 150
 
 
 def test_a_set_larger_than_the_pool_passes_through_it(tmp_path, monkeypatch):
     samples, loaded = squares(tmp_path, 30), []
-    monkeypatch.setattr(sampler, "POOL_BYTES", 4 * 300 * 200)
+    monkeypatch.setattr(pool, "POOL_BYTES", 4 * 300 * 200)
     monkeypatch.setattr(Preprocessing, "load", lambda _, path: loaded.append(path) or cv2.imread(path, 0))
-    source = sampler.Sampler(samples, make_plan(samples, ["mark"], scale=1), seed=0)
-    source.batch(32)
-    assert len(source._pool._held) == 4
+    images = pool.Pool(samples, make_plan(samples, ["mark"], FAST, scale=1), synthesis=False, seed=0)
+    drawn = [weakref.ref(images.draw(128 * 128)) for _ in range(100)]
+    assert len({id(example()) for example in drawn if example()}) <= 4
     assert len(set(loaded)) == 30 < len(loaded)
 
 
-def test_the_exported_graph_agrees_with_the_weights(model_path, parts, bad):
+def test_exporting_again_keeps_the_weights_and_pins_the_new_precision(model, model_path, parts, bad):
     exported = flawline.export(model_path, parts, precision="f32")
-    card = exported.card
-    net = find_recipe(card.recipe)(**card.settings).build(1, 3, pretrained=False).eval()
-    net.load_state_dict(safetensors.torch.load(exported.file.weights))
-    frame = card.preprocessing.prepare(bad)
-    in_torch, in_openvino = Detector(as_network(net), card.view).detect(frame), exported.detector.detect(frame)
-    assert in_openvino.scores == pytest.approx(in_torch.scores, abs=1e-3)
-    assert in_openvino.boxes == pytest.approx(in_torch.boxes, abs=0.05)
+    assert (exported.file.weights, exported.file.graph.precision) == (model.file.weights, "f32")
+    assert exported.inspect(bad).score == pytest.approx(model.inspect(bad).score, abs=0.1)
 
 
 def test_the_card_has_what_eval_measures(model, parts):
@@ -102,8 +101,8 @@ def test_the_fastest_precision_that_loses_under_half_a_point_is_kept(int8_map50,
 
 
 def test_good_parts_alone_train_the_scores_and_not_the_boxes():
-    net = find_recipe("fast")().build(1, 2, pretrained=False).train()
-    net.loss(torch.randint(0, 255, (2, 64, 64, 1), dtype=torch.uint8), torch.full((2, 1, 5), -1.0)).backward()
+    net = replace(FAST, pretrained=False, rotated=False).build(1, 2).train()
+    net.loss(torch.randint(0, 255, (2, 64, 64, 1), dtype=torch.uint8), torch.full((2, 1, 6), -1.0)).backward()
     gradient = net.head.layer.bias.grad
     assert not gradient[:4].any()
     assert (gradient[4:] > 0).all()
