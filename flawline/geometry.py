@@ -44,7 +44,8 @@ def clip(boxes: Floats, size: tuple[int, int]) -> Floats:
 def corners(boxes: Floats) -> Floats:
     """(N, 5) boxes → (N, 4, 2), clockwise on screen from the corner that is top left at angle 0."""
     if not is_rotated(boxes):
-        return boxes[:, None, :2] + boxes[:, None, 2:4] * _UNIT_CORNERS
+        upright: Floats = boxes[:, None, :2] + boxes[:, None, 2:4] * _UNIT_CORNERS
+        return upright
     radians = np.radians(boxes[:, 4:])
     cos, sin = np.cos(radians), np.sin(radians)
     along, across = boxes[:, 2:3] * _UNIT_CORNERS[:, 0], boxes[:, 3:4] * _UNIT_CORNERS[:, 1]

@@ -5,6 +5,7 @@ side by side stay apart, and so do compact defects, however close.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flawline import geometry
 from flawline.detections import Detections
@@ -64,14 +65,14 @@ def _touching(boxes: Floats) -> tuple[Indices, Indices]:
     return first, second
 
 
-def _follow(boxes: Floats, direction: Floats) -> Indices:
+def _follow(boxes: Floats, direction: Floats) -> NDArray[np.bool_]:
     radians = np.radians(boxes[:, 4])
     cos = abs(direction[:, 0] * np.cos(radians) - direction[:, 1] * np.sin(radians))
     sin = abs(direction[:, 0] * np.sin(radians) + direction[:, 1] * np.cos(radians))
     w, h = boxes[:, 2], boxes[:, 3]
     # A slanting line fills an upright box from corner to corner, so only the excess over that counts as width.
     width = np.where(boxes[:, 4], h * cos + w * sin, abs(h * cos - w * sin))
-    follows: Indices = width <= _STRAIGHT * (w * cos + h * sin)
+    follows: NDArray[np.bool_] = width <= _STRAIGHT * (w * cos + h * sin)
     return follows
 
 

@@ -30,7 +30,7 @@ def kmeans(sides: Floats, count: int = 9, starts: int = 5) -> Floats:
         return centres
 
     best = max((cluster() for _ in range(starts)), key=lambda centres: shape_iou(sides, centres).max(axis=1).mean())
-    return best[best.prod(axis=1).argsort()]
+    return np.take(best, best.prod(axis=1).argsort(), axis=0)
 
 
 def stretch(anchors: Floats) -> Floats:

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from flawline.recipes.boxes import overlap, turn
 
-_CELLS_A_LABEL = 10
+_CELLS_A_LABEL = 20
 _SCORE_POWER = 0.5
-_IOU_POWER = 4.0
+_IOU_POWER = 3.0
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 _RADIANS = math.pi / 180
-_PIXEL_GRID = 16  # points a side
-_PIXEL_EDGE = 6.0  # how steeply membership falls at a box's edge, per half side
+_PIXEL_GRID = 24  # points a side
+_PIXEL_EDGE = 12.0  # how steeply membership falls at a box's edge, per half side
 _LARGEST_GROWTH = 4.0  # as a logarithm
 
 
@@ -65,7 +65,7 @@ def pixel_iou_loss(boxes: Tensor, truth: Tensor) -> Tensor:
 
     The points lie on a grid around the label, in its own axes, so a hairline gets as many as a knot.
     """
-    steps = torch.linspace(-1.5, 1.5, _PIXEL_GRID, device=boxes.device)
+    steps = torch.linspace(-1.3, 1.3, _PIXEL_GRID, device=boxes.device)
     u, v = (axis.flatten() for axis in torch.meshgrid(steps, steps, indexing="ij"))
     cx, cy, w, h, degrees = truth[..., None].unbind(1)
     x, y = turn(u * w / 2, v * h / 2, degrees)
@@ -92,7 +92,8 @@ def encode(boxes: Tensor, anchors: Tensor) -> Tensor:
     """The deltas that `decode` turns into these boxes, turning the anchor by at most 45 degrees."""
     quarters = ((boxes[..., 4] - anchors[..., 4]) / 90).round()
     sides = torch.where(quarters[..., None] % 2 == 0, boxes[..., 2:4], boxes[..., 2:4].flip(-1))
-    shift = torch.stack(turn(*(boxes[..., :2] - anchors[..., :2]).unbind(-1), -anchors[..., 4]), dim=-1)
+    dx, dy = (boxes[..., :2] - anchors[..., :2]).unbind(-1)
+    shift = torch.stack(turn(dx, dy, -anchors[..., 4]), dim=-1)
     angle = (boxes[..., 4] - anchors[..., 4] - 90 * quarters) * _RADIANS
     return torch.cat([shift / anchors[..., 2:4], (sides / anchors[..., 2:4]).log(), angle[..., None]], dim=-1)
 

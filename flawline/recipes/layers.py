@@ -11,13 +11,16 @@ from torchvision.ops import Conv2dNormActivation
 
 from flawline.recipes.boxes import cell_centres
 
+OFFSET_PACE = 0.02  # at the other layers' pace, deformable taps fly off the map within a few steps
+
 
 def conv(
     inputs: int, outputs: int, kernel: int, stride: int = 1, dilation: int = 1, separable: bool = False
 ) -> nn.Module:
     """With normalisation and activation. A `separable` one is a depthwise convolution and then a 1x1."""
     if not separable or kernel == 1:
-        return Conv2dNormActivation(inputs, outputs, kernel, stride, dilation=dilation)
+        plain: nn.Module = Conv2dNormActivation(inputs, outputs, kernel, stride, dilation=dilation)
+        return plain
     depthwise = Conv2dNormActivation(
         inputs, inputs, kernel, stride, groups=inputs, dilation=dilation, activation_layer=None
     )
@@ -134,7 +137,7 @@ class Deformable(nn.Module):
         self.register_buffer("taps", torch.cartesian_prod(*[torch.arange(-1.0, 2)] * 2).T.flip(0).reshape(18, 1, 1))
 
     def forward(self, features: Tensor) -> Tensor:
-        offsets = self.offsets(features) + self.taps
+        offsets = self.offsets(features) * OFFSET_PACE + self.taps
         centres = (cell_centres(offsets, self.stride) - (self.stride - 1) / 2).T.unflatten(1, offsets.shape[2:])
         places = functional.pixel_shuffle(offsets + centres[:, None].expand(-1, 9, -1, -1).flatten(0, 1), 3)
         return functional.conv2d(

@@ -113,7 +113,7 @@ def _move_towards(average: Net, net: Net, share: float) -> None:
 def _has_bf16(device: torch.device) -> bool:
     """In hardware: emulated, it is slower than full precision."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 

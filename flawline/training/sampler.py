@@ -18,6 +18,9 @@ from flawline.training.pool import Example, Pool
 
 _AT_A_DEFECT = 0.7  # the share of crops that are placed on one; the others fall anywhere
 _ZOOM = 1.3
+_UNZOOMED = 0.8  # this share is copied pixel for pixel: interpolation blurs fine textures, which the line's frames keep
+_CONTRAST = 1.25
+_BRIGHTNESS = 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +64,13 @@ class Sampler:
         """Fill a region with a piece of some image. Returns the labels that it shows."""
         rng, size = self._rng, (region.shape[1], region.shape[0])
         example = self._pool.draw(size[0] * size[1])
-        linear = np.diag([rng.choice((-1, 1)) * rng.uniform(0.92, 1.08) for _ in "xy"]) * _ZOOM ** rng.uniform(-1, 1)
+        linear = np.diag([rng.choice((-1.0, 1.0)) for _ in "xy"])
+        if rng.random() > _UNZOOMED:
+            linear *= _ZOOM ** rng.uniform(-1, 1) * np.array([rng.uniform(0.92, 1.08) for _ in "xy"])
         if self._plan.transpose and rng.random() < 0.5:
             linear = linear[::-1]
         shift = np.divide(size, 2) - linear @ self._window_centre(example, size @ abs(np.linalg.inv(linear)).T)
+        shift = shift.round()
         if self._plan.transpose and self._plan.rotated:  # an upright box would come loose from its defect
             turn = cv2.getRotationMatrix2D((size[0] / 2, size[1] / 2), rng.uniform(-45, 45), 1)
             linear, shift = turn[:, :2] @ linear, turn[:, :2] @ shift + turn[:, 2]
@@ -72,9 +78,9 @@ class Sampler:
         # Labels measure from pixel edges, and OpenCV from pixel centres.
         matrix = np.column_stack([linear, shift + (linear.sum(axis=1) - 1) / 2])
         piece = cv2.warpAffine(example.image, matrix, size, borderValue=(PADDING,) * 3)
-        contrast = rng.uniform(0.8, 1.25)
+        contrast = _CONTRAST ** (rng.uniform(-1, 1) ** 5)  # mostly slight, since levels tell classes apart
         region[:] = np.atleast_3d(
-            cv2.addWeighted(piece, contrast, piece, 0, (1 - contrast) * 128 + rng.uniform(-25, 25))
+            cv2.addWeighted(piece, contrast, piece, 0, (1 - contrast) * 128 + _BRIGHTNESS * rng.uniform(-1, 1) ** 5)
         )
 
         boxes = self._jittered(example) if self._recipe.box_jitter else example.truth.boxes

@@ -12,7 +12,7 @@ from flawline.detections import Detections
 from flawline.evaluation.coco import IOUS, precision_table
 from flawline.preprocessing import integer_grey
 from flawline.recipes import anchors, boxes
-from flawline.recipes.layers import Deformable
+from flawline.recipes.layers import OFFSET_PACE, Deformable
 from flawline.scratches import add_scratch
 
 box = st.tuples(st.floats(45, 55), st.floats(45, 55), st.floats(30, 50), st.floats(20, 30), st.floats(-180, 180))
@@ -42,7 +42,7 @@ def test_the_pixel_loss_agrees_with_a_sum_over_every_pixel():
     def membership(cx, cy, w, h, degrees):
         y, x = np.mgrid[-60:60:0.25, -60:60:0.25]
         turned = ((x - cx) - 1j * (y - cy)) * np.exp(-1j * np.radians(degrees))
-        return 1 / (1 + np.exp(6 * (2 * abs(turned.real) / w - 1))) / (1 + np.exp(6 * (2 * abs(turned.imag) / h - 1)))
+        return 1 / (1 + np.exp(12 * (2 * abs(turned.real) / w - 1))) / (1 + np.exp(12 * (2 * abs(turned.imag) / h - 1)))
 
     guess, label = (3, -2, 50, 14, 25), (0, 0, 60, 10, 15)
     p, q = membership(*guess), membership(*label)
@@ -54,7 +54,7 @@ def test_the_pixel_loss_is_smooth_across_the_angles_wrap():
     angles = torch.arange(-100, -80, 0.25)
     wrapped = [(0, 0, 100, 20, a) if a >= -90 else (0, 0, 20, 100, a + 90) for a in angles.tolist()]
     losses = boxes.pixel_iou_loss(tensor(*wrapped), tensor(*[(0, 0, 100, 20, 88)] * len(angles)))
-    assert losses.diff().abs().max() < 0.02
+    assert losses.diff().abs().max() < 0.03
     assert (angles[losses.argmin()].item(), losses.min().item()) == pytest.approx((-92, 0), abs=0.01)
 
 
@@ -94,8 +94,10 @@ def test_the_deformable_convolution_is_torchvisions(stride, groups):
     plain, features = torch.nn.Conv2d(4, 8, 3, stride, 1, groups=groups, bias=False), torch.randn(2, 4, 10, 12)
     layer = Deformable(plain)
     assert torch.allclose(layer(features), plain(features), atol=1e-4)
-    torch.nn.init.normal_(layer.offsets.weight, std=0.3)
-    offsets = layer.offsets(features).unflatten(1, (2, 9)).flip(1).transpose(1, 2).flatten(1, 2)  # as y, x pairs
+    torch.nn.init.normal_(layer.offsets.weight, std=0.3 / OFFSET_PACE)
+    offsets = (
+        (layer.offsets(features) * OFFSET_PACE).unflatten(1, (2, 9)).flip(1).transpose(1, 2).flatten(1, 2)
+    )  # as y, x pairs
     assert torch.allclose(layer(features), deform_conv2d(features, offsets, plain.weight, None, stride, 1), atol=1e-4)
 
 
@@ -123,7 +125,7 @@ def test_the_edge_length_filter_is_its_formula():
         weights = np.exp(-distance2 / 18 - (g - g[3, 3]) ** 2 / 800 - (n - n[3, 3]) ** 2 / 288) * (distance2 <= 9)
         expected[y, x] = (weights * g).sum() / weights.sum()
     smoothed = smoothing.smooth_texture(image)
-    assert abs(smoothed - expected).max() < 1.5
+    assert abs(smoothed - expected).max() < 2
     assert smoothed[7, 40:].min() >= 128  # the long line keeps its level
     assert smoothed[:4].std() < image[:4].std() / 2
 

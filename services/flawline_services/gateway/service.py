@@ -57,11 +57,15 @@ class InspectionService(InspectionServiceServicer):
         answers: asyncio.Queue[tuple[str, asyncio.Task[Result]] | None] = asyncio.Queue(STREAM_WINDOW)
 
         async def read() -> None:
-            async for message in request_iterator:
-                published = asyncio.Event()
-                answer = asyncio.create_task(self._inspect(message.request, published))
-                await answers.put((message.request.idempotency_key, answer))
-                await published.wait()  # so that the line gets the frames in the stream's order
+            try:
+                async for message in request_iterator:
+                    published = asyncio.Event()
+                    answer = asyncio.create_task(self._inspect(message.request, published))
+                    await answers.put((message.request.idempotency_key, answer))
+                    await published.wait()  # so that the line gets the frames in the stream's order
+            except Exception:
+                await answers.put(None)
+                raise RefusedError("request", "the message cannot be read") from None
             await answers.put(None)
 
         reader = asyncio.create_task(read())
@@ -69,6 +73,7 @@ class InspectionService(InspectionServiceServicer):
             async with _statuses(context):
                 while entry := await answers.get():
                     yield api.InspectStreamResponse(idempotency_key=entry[0], result=await entry[1])
+                await reader
         finally:
             reader.cancel()
             while not answers.empty():
