@@ -104,7 +104,7 @@ def _caption(picture: Pixels, text: str, above: ArrayLike, size: int, background
 
 
 def _text_size(picture: Pixels) -> int:
-    return max(round((picture.shape[0] * picture.shape[1]) ** 0.5 / 45), 11)
+    return max(round((picture.shape[0] * picture.shape[1]) ** 0.5 / 70), 11)
 
 
 def font_for(text: str) -> cv2.FontFace:

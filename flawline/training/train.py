@@ -34,6 +34,7 @@ from flawline.training.validation import Validation
 log = logging.getLogger(__name__)
 
 _VALIDATION_PIXELS_A_SECOND = 150_000  # of the budget; keeps validation to about a tenth of it
+_LEARNT_LITTLE = 0.15  # mAP50
 _VALIDATION_PIXELS = (10_000_000, 500_000_000)
 
 
@@ -205,6 +206,8 @@ def _pace() -> float:
 def _finish(net: Net, card: Card, validation: Validation, budget: Budget, precision: Precision | None) -> ModelFile:
     trials = export.run_trials(net, validation, budget, precision)
     chosen = export.choose(trials)
+    if chosen.map50 < _LEARNT_LITTLE:
+        log.warning("The model has learnt too little for a line. Give it more --minutes, or more labelled images.")
     fitted = fit_thresholds(validation.truths, chosen.findings, len(validation.classes))
     thresholds = dict(zip(validation.classes, fitted, strict=True))
     metrics = {
