@@ -9,6 +9,7 @@ import numpy as np
 from flawline.errors import ImageError
 from flawline.images import ImageSource, Pixels, load_pixels
 
+_SMALLEST_PX = 16  # on the longer side, at the model's scale
 _DEPTH_HINT = "if the camera gives 10 to 14 bits, declare its bit_depth (--bit-depth on the command line)"
 
 
@@ -35,6 +36,8 @@ class Preprocessing:
         """Decode and convert a frame, or raise ImageError if no verdict can be drawn from it."""
         pixels = self.load(source)
         image = self.convert(pixels, bit_depth)
+        if max(image.shape[:2]) < _SMALLEST_PX:
+            raise ImageError(f"the frame is only {pixels.shape[1]}x{pixels.shape[0]}, too small to show a defect")
         self._check_exposure(pixels, image, bit_depth)
         return Prepared(image, (pixels.shape[1], pixels.shape[0]))
 

@@ -13,7 +13,7 @@ from flawline.recipes.layers import FullPrecision, replace_layers
 
 STRIDES = (4, 8, 16, 32)
 
-_FAMILIES = ("mobilenetv4_conv_small", "resnet", "darknet53", "cspdarknet53")
+_FAMILIES = ("mobilenetv4_conv_small", "resnet18", "resnet34", "resnet50", "resnet101", "darknet53", "cspdarknet53")
 
 
 class Backbone(nn.Module):

@@ -31,7 +31,7 @@ class FasterRcnn(Recipe):
     hidden: Width = 1024  # of the second stage
     pooled: Annotated[int, Field(ge=2, le=14)] = 7  # points a side that it reads of each proposal
     stride: Literal[4, 8, 16] = 16
-    anchor_sizes: tuple[Annotated[float, Field(ge=1)], ...] = (32.0, 64.0, 128.0)
+    anchor_sizes: Annotated[tuple[Annotated[float, Field(ge=1)], ...], Field(min_length=1)] = (32.0, 64.0, 128.0)
     longest_ratio: Annotated[int, Field(ge=1, le=20)] = 2  # anchors have sides 1:1, 1:2, 2:1 and so on up to this
     cbam: tuple[Literal[1, 2, 3, 4], ...] = ()  # after these blocks of the backbone
     deformable: bool = False  # in its last stage

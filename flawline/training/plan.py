@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from flawline.recipes.base import Recipe
 
 SMALL_DEFECT_PX = 22  # frames shrink until the smallest tenth of the defects is down to this size
+NARROW_DEFECT_PX = 8  # or the narrowest quarter of some class to this width
 SMALLEST_FRAME_PX = 192
 CROP_PX = (128, 320)
 
@@ -91,11 +92,15 @@ def make_plan(samples: Sequence[Sample], classes: list[str], recipe: "Recipe", s
 
 def choose_scale(samples: Sequence[Sample]) -> float:
     """The model's pixels for each pixel of a frame. Frames shrink only as far as their small defects allow."""
-    sides = _upright_sides(_some_shapes(samples))
-    if not len(sides):
+    shapes = _some_shapes(samples)
+    if not shapes:
         return 1.0
+    sides, labels = _upright_sides(shapes), np.array([shape.label for shape in shapes])
+    narrowest = min(np.percentile(sides[labels == label].min(axis=1), 25) for label in set(labels))
     longest = max(_usual_size(samples))
-    wanted = longest * SMALL_DEFECT_PX / np.percentile(np.sqrt(sides.prod(axis=1)), 10)
+    wanted = longest * max(
+        SMALL_DEFECT_PX / np.percentile(np.sqrt(sides.prod(axis=1)), 10), NARROW_DEFECT_PX / narrowest
+    )
     return float(min(max(round(wanted / GRID) * GRID, SMALLEST_FRAME_PX) / longest, 1))
 
 
@@ -104,8 +109,11 @@ def _usual_size(samples: Sequence[Sample]) -> tuple[int, int]:
 
 
 def _some_shapes(samples: Sequence[Sample]) -> list[Shape]:
+    """A random choice, with every class in it."""
     shapes = [shape for sample in samples for shape in sample.shapes]
-    return random.Random(0).sample(shapes, min(len(shapes), _SURVEYED_LABELS))
+    chosen = random.Random(0).sample(shapes, min(len(shapes), _SURVEYED_LABELS))
+    seen = {shape.label for shape in chosen}
+    return chosen + [shape for shape in shapes if shape.label not in seen]
 
 
 def _upright_sides(shapes: Sequence[Shape]) -> Floats:

@@ -34,8 +34,8 @@ from flawline.training.validation import Validation
 log = logging.getLogger(__name__)
 
 _VALIDATION_PIXELS_A_SECOND = 150_000  # of the budget; keeps validation to about a tenth of it
-_LEARNT_LITTLE = 0.15  # mAP50
 _VALIDATION_PIXELS = (10_000_000, 500_000_000)
+_LEARNT_LITTLE = 0.15  # mAP50
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,9 @@ def train_model(folder: Path, choices: Choices, budget: Budget, report: Callable
     if not any(sample.shapes for sample in training):
         raise FlawlineError(f"{folder} has no labelled defects to learn from. `flawline data check` shows what it has.")
     with budget.catching_interrupt():
-        metrics = (
-            {"folds": _cross_validate(training + held_out, classes, choices, budget, report)} if choices.folds else {}
-        )
+        metrics = {}
+        if choices.folds:
+            metrics["folds"] = _cross_validate(training + held_out, classes, choices, budget, report)
         return _train(training, held_out, classes, choices, budget, report, metrics)
 
 
@@ -111,7 +111,7 @@ def _train(
 ) -> ModelFile:
     plan = make_plan(training, classes, _recipe(choices), choices.scale)
     recipe = with_settings(_recipe(choices).for_data(plan), choices.settings)  # the user has the last word
-    recipe = replace(recipe, rotated=plan.rotated, batch_size=max(recipe.batch_size, 2))
+    recipe = replace(recipe, rotated=plan.rotated, batch_size=max(recipe.batch_size, 2))  # as batch norm needs
     recipe = _announce(training, plan, recipe, choices)
 
     low, high = _VALIDATION_PIXELS
@@ -129,6 +129,8 @@ def _train(
 
     fixed_cost = budget.reserve = _pace() * export.effort(net)
     fitted = fit(net, recipe, Sampler(training, plan, recipe, choices.seed), validate, budget, report)
+    if budget.interrupted and not fitted.images_seen:
+        raise KeyboardInterrupt  # an untrained model must not replace the file
     if budget.interrupted:
         log.info("Interrupted: keeping the best model so far. Ctrl-C again discards it.")
     facts = {
@@ -148,14 +150,8 @@ def _announce(training: Sequence[Sample], plan: Plan, recipe: Recipe, choices: C
     """Say what will be trained, and switch off what the data has no use for."""
     good = sum(not sample.shapes for sample in training)
     name = choices.recipe if choices.recipe == "fast" else f"{choices.recipe} at {choices.size} size"
-    log.info(
-        "Training %s on %d images (%d good) on the %s: %s.",
-        name,
-        len(training),
-        good,
-        str(choices.device).upper(),
-        plan,
-    )
+    device = str(choices.device).upper()
+    log.info("Training %s on %d images (%d good) on the %s: %s.", name, len(training), good, device, plan)
     if choices.recipe != "fast":
         start = "pretrained on ImageNet; the rest has no published weights" if recipe.pretrained else "from scratch"
         log.info("The backbone is %s, %s.", recipe.backbone, start)
@@ -164,9 +160,8 @@ def _announce(training: Sequence[Sample], plan: Plan, recipe: Recipe, choices: C
     if untrained := set(plan.classes) - {shape.label for sample in training for shape in sample.shapes}:
         log.warning("No training image shows %s, so the model will not find it.", ", ".join(sorted(untrained)))
     if recipe.synthesis and (not good or plan.scratch_class is None):
-        log.info(
-            "Scratch synthesis is off: %s.", "no class is named like a scratch" if good else "there are no good images"
-        )
+        why = "no class is named like a scratch" if good else "there are no good images"
+        log.info("Scratch synthesis is off: %s.", why)
         return replace(recipe, synthesis=False)
     return recipe
 
@@ -177,13 +172,12 @@ def _cross_validate(
     """Each fold is judged by a model that has neither trained nor fitted its thresholds on it."""
     folds = folds_of(samples, choices.folds or 0, choices.seed)
     scores: dict[str, list[float]] = {"map50": [], "map50_95": []}
+    quicker = replace(choices, precision=choices.precision or "f32")
     for number, fold in enumerate(folds):
         log.info("Fold %d of %d", number + 1, len(folds))
         training, held_out = divide([sample for sample in samples if sample not in fold], choices.seed)
         with budget.shared(len(folds) + 1 - number):  # with the other folds and the final model
-            file = _train(
-                training, held_out, classes, replace(choices, precision=choices.precision or "f32"), budget, report, {}
-            )
+            file = _train(training, held_out, classes, quicker, budget, report, {})
         if budget.interrupted:
             raise FlawlineError("Interrupted during cross-validation, before there was a model to keep.")
         figures = evaluate_samples(Model(file), [sample for sample in samples if sample in fold]).to_json()

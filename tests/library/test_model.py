@@ -49,7 +49,17 @@ def test_a_larger_frame_is_tiled_and_keeps_its_coordinates(model, good, bad):
 
 def test_bad_frames_are_never_ok(model, good, tmp_path):
     noise = np.random.default_rng(0).integers(0, 6, (288, 288), np.uint8)
-    frames = [b"", good[:3000], b"hello", tmp_path / "missing.jpg", tmp_path, noise, noise + 120, noise + 250]
+    frames = [
+        b"",
+        good[:3000],
+        b"hello",
+        tmp_path / "missing.jpg",
+        tmp_path,
+        noise,
+        noise + 120,
+        noise + 250,
+        noise[:8, :8] * 50,
+    ]
     for result in model.inspect_many(frames):
         assert (result.verdict, result.score, bool(result.reason)) == (Verdict.NOT_INSPECTED, None, True)
 

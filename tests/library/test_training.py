@@ -47,6 +47,12 @@ def test_frames_shrink_only_as_far_as_their_defects_allow(size, defect, scale):
     assert choose_scale(samples) == pytest.approx(scale, rel=0.05)
 
 
+@pytest.mark.parametrize("rare", [box("pit", 0, 0, 6, 6), box("hairline", 0, 0, 900, 4)])
+def test_a_rare_class_of_small_or_thin_defects_is_not_shrunk_away(rare):
+    samples = [Sample(Path("x"), (4928, 3264), (*[box("dent", 0, 0, 400, 400)] * 50, rare), Path("x"))]
+    assert choose_scale(samples) == 1
+
+
 @pytest.mark.parametrize(
     ("kind", "channels", "bits"),
     [({}, 1, 8), ({"channels": 3}, 3, 8), ({"dtype": np.uint16, "level": 4000}, 1, 12)],
