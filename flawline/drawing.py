@@ -87,7 +87,7 @@ def _draw_outlines(
     outlines = (outlines + _MARGIN * np.sign(outlines - outlines.mean(axis=1, keepdims=True))).round().astype(np.int32)
     size = _text_size(picture)
     for outline, colour in zip(outlines[::-1], colours[::-1], strict=True):
-        cv2.polylines(picture, [outline], True, colour, max(size // 9, 1))
+        cv2.polylines(picture, [outline], True, colour, max(size // 9, 1 if max(picture.shape) < 256 else 2))
     for i in reversed(range(min(len(outlines), _MAX_CAPTIONS))):
         if captions[i]:
             _caption(picture, captions[i], outlines[i].min(axis=0), size, colours[i], (0, 0, 0))

@@ -1,5 +1,6 @@
 """The entry point. Commands import what they need when they run, so that each starts quickly."""
 
+import io
 import logging
 import os
 import sys
@@ -51,6 +52,8 @@ class _Notices(logging.Handler):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names survive a pipe or a file, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     for package in ("flawline", "flawline_services"):
         logging.getLogger(package).setLevel(logging.INFO)
         logging.getLogger(package).addHandler(_Notices())

@@ -38,6 +38,14 @@ def test_inspect_handles_the_rest_when_some_input_is_bad(model, model_path, tmp_
     assert (tmp_path / "a.jpg").read_bytes() == bad
 
 
+def test_synth_draws_on_a_folder_of_good_images(tmp_path, good):
+    (tmp_path / "good").mkdir()
+    (tmp_path / "good/1.jpg").write_bytes(good)
+    flawline("data", "synth", "good", "drawn", "--count", "3", "--label", "Kratzer", cwd=tmp_path)
+    checked = json.loads(flawline("data", "check", "drawn", "--json", cwd=tmp_path).stdout)
+    assert (checked["format"], checked["images"], list(checked["classes"])) == ("rolabelimg", 3, ["Kratzer"])
+
+
 def test_inspect_takes_a_video(model_path, tmp_path):
     write_video(tmp_path / "belt.mp4", flanges([0, 3, 0]))
     results = json_lines(flawline("inspect", model_path, "belt.mp4", "--json", cwd=tmp_path))

@@ -48,7 +48,9 @@ def test_results_filter_export_and_keep_formulas_as_text(write_plant, tmp_path, 
         for serial, image in {"=1+1": bad, '../Öl, "检测"': good}.items():
             request = InspectRequest(line="a", idempotency_key=serial, part_id=serial, image=image)
             InspectionServiceStub(channel).Inspect(request)
-    rows = list(csv.DictReader(io.StringIO(flawline("results", path, "--csv").stdout)))
+    rows = list(
+        csv.DictReader(io.StringIO(flawline("results", path, "--csv", env={"PYTHONIOENCODING": "ascii"}).stdout))
+    )
     assert [(row["part_id"], row["verdict"]) for row in rows] == [("'=1+1", "NG"), ('../Öl, "检测"', "OK")]
     assert [r["part_id"] for r in json_lines(flawline("results", path, "--json", "--verdict", "ng"))] == ["=1+1"]
     assert not flawline("results", path, "--json", "--until", "2020-01-01").stdout

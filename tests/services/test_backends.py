@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from kafka import KafkaProducer
 
 from flawline import FlawlineError
 from flawline.images import decode, encode_png
@@ -25,7 +26,7 @@ from flawline_services.index.tables import metadata
 from flawline_services.registry import Registry
 from flawline_services.stages import Stages
 from flawline_services.worker import LineWorker
-from tests.helpers import judgement, recorded, wait_for
+from tests.helpers import judgement, recorded, run_until_idle, wait_for
 
 
 @pytest.fixture
@@ -152,6 +153,15 @@ def test_a_frame_too_large_for_kafka_goes_by_key(plant, backends, model, bad):
     assert frame.ByteSize() < 1000
     assert judgement(recorded(plant)[0]) == judgement(model.inspect(large))
     assert read_evidence(backends.index.find(["id0"])[0].image, backends.store) == large
+
+
+@pytest.mark.parametrize("plant", ["servers"], indirect=True)
+def test_a_stray_record_on_a_frames_topic_is_recorded_and_blocks_nothing(plant, tmp_path, good):
+    open_bus(plant).close()  # creates the topics
+    with closing(KafkaProducer(bootstrap_servers=plant.kafka.servers)) as producer:
+        producer.send(f"{plant.kafka.prefix}.frames.a", b"\xff not a frame").get()
+    (tmp_path / "a/x.jpg").write_bytes(good)
+    assert [result["verdict"] for result in run_until_idle(plant)] == ["NOT_INSPECTED", "OK"]
 
 
 def test_a_detector_refuses_frames_prepared_for_another_model(model, other_model_path, good):

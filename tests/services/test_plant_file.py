@@ -67,6 +67,7 @@ def test_names_stay_as_typed(load, name):
         ("./incoming/top", '"C:\\camera"', "without double quotes"),
         ("./incoming/top", "'${UNSET_BY_ANYONE}'", "the environment variable UNSET_BY_ANYONE is not set"),
         ("./incoming/top", "${HOME}", "in single quotes"),
+        ("data: ", "data:\N{NO-BREAK SPACE}", "no-break spaces"),
         ("    product", "\tproduct", "line 6: found character '\\t'"),
         ("data: ./plant-data", "lines: []", "line 4, lines: this key is given twice"),
         ("data: ./plant-data", "kafka:", "line 1, kafka: this key has no value"),

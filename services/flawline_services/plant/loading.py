@@ -22,6 +22,12 @@ MAX_DEPTH = 20
 Place = tuple[str | int, ...]
 
 _SECRET = re.compile(r"\$\{(file:)?([^}]+)\}")
+_SYNTAX_HINTS = {
+    "'\\t'": "Indent with spaces.",
+    "escape": "Write a Windows path without double quotes.",
+    "but got '{'": "Inside { }, put ${...} in single quotes.",
+    "\N{NO-BREAK SPACE}": "The file has no-break spaces, as text from a web page does; type them again as spaces.",
+}
 _EXPECTED = {
     "model_type": "expected keys with values, such as {key: value}",
     "dict_type": "expected names with their settings, such as {name: {key: value}}",
@@ -60,9 +66,8 @@ class _Document:
         try:
             root = YAML(typ="safe", pure=True).compose(self._path.read_bytes())
         except MarkedYAMLError as error:
-            hint = " Indent with spaces." if "'\\t'" in error.problem else ""
-            hint = hint or (" Write a Windows path without double quotes." if "escape" in error.problem else "")
-            hint = hint or (" Inside { }, put ${...} in single quotes." if "but got '{'" in error.problem else "")
+            clues = error.problem + (error.problem_mark.buffer or "")
+            hint = next((f" {hint}" for clue, hint in _SYNTAX_HINTS.items() if clue in clues), "")
             raise FlawlineError(f"{self._path}, line {error.problem_mark.line + 1}: {error.problem}.{hint}") from None
         except YAMLError:
             raise FlawlineError(f"{self._path} is not UTF-8 text. Save it as UTF-8.") from None

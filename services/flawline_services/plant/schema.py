@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from flawline.errors import suggest
+from flawline.files import printable
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class PlacedError(ValueError):
 
 
 def _path(text: Any, info: ValidationInfo) -> Path:
-    if not isinstance(text, str) or not text.isprintable():
+    if not isinstance(text, str) or printable(text) != text:
         raise ValueError("expected a path. Write a Windows path without double quotes, in which \\ starts an escape")
     folder: Path = (info.context or {})["folder"]
     return folder / Path(text.replace("\\", "/")).expanduser()
@@ -68,7 +69,7 @@ def _source(text: Any, info: ValidationInfo) -> Path | Stream | Usb:
 
 
 def _name(text: str) -> str:
-    if not text.isprintable() or not 0 < len(text) <= 100:
+    if printable(text) != text or not 0 < len(text) <= 100:
         raise ValueError("a name has 1 to 100 printable characters")
     return text
 
