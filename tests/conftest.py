@@ -34,7 +34,7 @@ def parts(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def model(parts):
-    return flawline.train(parts, steps=300)
+    return flawline.train(parts, steps=300, precision="f32")  # the choice of precision goes by the clock
 
 
 @pytest.fixture(scope="session")

@@ -89,8 +89,8 @@ def test_a_set_larger_than_the_pool_passes_through_it(tmp_path, monkeypatch):
 
 
 def test_exporting_again_keeps_the_weights_and_pins_the_new_precision(model, model_path, parts, bad):
-    exported = flawline.export(model_path, parts, precision="f32")
-    assert (exported.file.weights, exported.file.graph.precision) == (model.file.weights, "f32")
+    exported = flawline.export(model_path, parts, precision="int8")
+    assert (exported.file.weights, exported.file.graph.precision) == (model.file.weights, "int8")
     assert exported.inspect(bad).score == pytest.approx(model.inspect(bad).score, abs=0.1)
 
 
