@@ -30,7 +30,8 @@ def kmeans(sides: Floats, count: int = 9, starts: int = 5) -> Floats:
         return centres
 
     best = max((cluster() for _ in range(starts)), key=lambda centres: shape_iou(sides, centres).max(axis=1).mean())
-    return np.take(best, best.prod(axis=1).argsort(), axis=0)
+    by_area: Floats = best[best.prod(axis=1).argsort()]
+    return by_area
 
 
 def stretch(anchors: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """Pretrained backbones, cut to the strides that a detector needs."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -50,22 +51,35 @@ def _take_apart(source: Any, recipe: Recipe) -> tuple[Sequence[nn.Module], Seque
     return [source.stem, source.stages[0]], list(source.stages[1:])
 
 
-def _create(name: str, channels: int, pretrained: bool) -> Any:
-    disable_telemetry()
-    import timm
+@cache
+def pretrained_weights(name: str) -> str | None:
+    """The file, downloaded once, or None if the model hub says that it has none for us."""
+    _timm(name)
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    if not name.startswith(_FAMILIES) or not timm.is_model(name):
-        raise FlawlineError(f'The backbone "{name}" is not one of timm\'s {", ".join(_FAMILIES)} models.')
-    if not pretrained:
-        return timm.create_model(name, in_chans=channels)
     weights = f"timm/{name}", "model.safetensors"
     try:  # left to itself, the hub's client would ask for a newer copy at every training
-        file = try_to_load_from_cache(*weights) or hf_hub_download(*weights)
+        return str(try_to_load_from_cache(*weights) or hf_hub_download(*weights))
     except Exception as error:
+        answers = (getattr(cause, "response", None) for cause in (error, error.__cause__))
+        if any(answer is not None and answer.status_code in (401, 403, 404) for answer in answers):
+            return None
         raise FlawlineError(
             f"The pretrained backbone timm/{name} could not be downloaded from huggingface.co "
             f"({type(error).__name__}). On a closed network, copy ~/.cache/huggingface from a machine that has "
             "trained once, or point HF_HOME at such a copy. To train from scratch: --set pretrained=false"
         ) from error
-    return timm.create_model(name, pretrained=True, in_chans=channels, pretrained_cfg_overlay={"file": file})
+
+
+def _create(name: str, channels: int, pretrained: bool) -> Any:
+    overlay = {"file": pretrained_weights(name)} if pretrained else None
+    return _timm(name).create_model(name, pretrained=pretrained, in_chans=channels, pretrained_cfg_overlay=overlay)
+
+
+def _timm(backbone: str) -> Any:
+    disable_telemetry()
+    import timm
+
+    if not backbone.startswith(_FAMILIES) or not timm.is_model(backbone):
+        raise FlawlineError(f'The backbone "{backbone}" is not one of timm\'s {", ".join(_FAMILIES)} models.')
+    return timm

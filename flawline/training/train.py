@@ -23,6 +23,7 @@ from flawline.evaluation.thresholds import fit_thresholds
 from flawline.model import Model
 from flawline.modelfile import Card, ModelFile, Precision
 from flawline.recipes import find_recipe, with_settings
+from flawline.recipes.backbones import pretrained_weights
 from flawline.recipes.base import Net, Recipe
 from flawline.training import export
 from flawline.training.budget import Budget
@@ -147,11 +148,14 @@ def _train(
 
 
 def _announce(training: Sequence[Sample], plan: Plan, recipe: Recipe, choices: Choices) -> Recipe:
-    """Say what will be trained, and switch off what the data has no use for."""
+    """Say what will be trained, and switch off what cannot be had or has no use."""
     good = sum(not sample.shapes for sample in training)
     name = choices.recipe if choices.recipe == "fast" else f"{choices.recipe} at {choices.size} size"
     device = str(choices.device).upper()
     log.info("Training %s on %d images (%d good) on the %s: %s.", name, len(training), good, device, plan)
+    if recipe.pretrained and not pretrained_weights(recipe.backbone):
+        log.warning("The model hub has no weights for %s. From scratch, it needs far longer to learn.", recipe.backbone)
+        recipe = replace(recipe, pretrained=False)
     if choices.recipe != "fast":
         start = "pretrained on ImageNet; the rest has no published weights" if recipe.pretrained else "from scratch"
         log.info("The backbone is %s, %s.", recipe.backbone, start)
