@@ -16,7 +16,7 @@ from flawline.recipes import RECIPES
 
 SIDE = 64
 # The published rates are meant for days of training.
-SETTINGS = {"optimizer": "adamw", "learning_rate": 5e-4, "schedule": "cosine", "batch_size": 4, "mosaic": 0}
+SETTINGS = {"optimizer": "adamw", "learning_rate": 1e-3, "schedule": "cosine", "batch_size": 4, "mosaic": 0}
 
 
 def write_close_ups(folder):
@@ -33,7 +33,7 @@ with tempfile.TemporaryDirectory() as scratch:
     for split in ("train", "val"):
         write_close_ups(Path(scratch, split))
     for name in sys.argv[1:] or [name for name in RECIPES if name != "fast"]:
-        model = flawline.train(scratch, recipe=name, size="paper", settings=SETTINGS, steps=120, precision="f32")
+        model = flawline.train(scratch, recipe=name, size="paper", settings=SETTINGS, steps=300, precision="f32")
         metrics = model.card.metrics
         print(
             f"{name:<13} {metrics['training']['parameters'] / 1e6:5.1f} M  mAP50 {metrics['validation']['map50']:.2f}",

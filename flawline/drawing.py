@@ -23,14 +23,12 @@ VERDICT_COLOURS: dict[Verdict, Colour] = {
     Verdict.REVIEW: (180, 100, 0),
     Verdict.NOT_INSPECTED: (90, 90, 100),
 }
-_PALETTE: list[Colour] = [
+_PALETTE: list[Colour] = [  # without green, which means OK
     (255, 196, 0),
     (0, 214, 255),
     (255, 122, 200),
-    (130, 235, 70),
     (255, 140, 60),
     (185, 160, 255),
-    (60, 235, 190),
     (255, 110, 110),
     (225, 235, 90),
     (120, 180, 255),

@@ -14,10 +14,12 @@ from flawline.recipes.backbones import Backbone
 from flawline.recipes.base import Net, Recipe
 from flawline.recipes.boxes import cell_centres, gaussian_similarity, to_xyxy
 from flawline.recipes.layers import FullPrecision, TopDown, conv
-from flawline.training.plan import Plan
+from flawline.training.plan import TINY_DEFECT_PX, Plan
 
 _BOX_WEIGHT = 3.0
-_PRIOR = 0.01  # every cell's score before training
+# By stride, every cell's score before training. With too much on the many fine cells, the first steps go to silencing
+# the background, and the head's units die on the defects.
+_PRIORS = {4: 0.0003, 8: 0.01, 16: 0.01}
 _LARGEST = 7.0  # the logarithm of a box's side, in cells
 
 
@@ -28,7 +30,7 @@ class Fast(Recipe):
     context: bool = False  # dilated convolutions on the coarsest level, which see a large defect whole
 
     def for_data(self, plan: Plan) -> Self:
-        tiny = plan.percentile(25, "size") < 10
+        tiny = plan.percentile(25, "size") < TINY_DEFECT_PX
         return replace(
             super().for_data(plan),
             finest_stride=4 if tiny else 8,
@@ -48,9 +50,10 @@ class FastNet(Net):
         self.neck = TopDown(backbone.widths, recipe.width, recipe.context)
         self.tower = conv(recipe.width, recipe.width, 3)
         first_box = [0.0, 0.0, 1.5, 1.0, 0.0, 0.0] if self.rotated else [1.0] * 4
+        prior = _PRIORS[self.stride]
         head = nn.Conv2d(recipe.width, len(first_box) + classes, 1)
         nn.init.normal_(head.weight, std=0.01)
-        head.bias = nn.Parameter(torch.tensor(first_box + [math.log(_PRIOR / (1 - _PRIOR))] * classes))
+        head.bias = nn.Parameter(torch.tensor(first_box + [math.log(prior / (1 - prior))] * classes))
         self.head = FullPrecision(head)
 
     def forward(self, images: Tensor) -> Tensor:

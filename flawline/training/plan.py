@@ -25,6 +25,7 @@ SMALL_DEFECT_PX = 22  # frames shrink until the smallest tenth of the defects is
 NARROW_DEFECT_PX = 8  # or the narrowest quarter of some class to this width
 SMALLEST_FRAME_PX = 192
 CROP_PX = (128, 320)
+TINY_DEFECT_PX = 10  # where a quarter are smaller, crops stay at their smallest, so that a step sees more of them
 
 _SURVEYED_IMAGES = 200
 _SURVEYED_PIXELS = 200_000_000
@@ -76,7 +77,8 @@ def make_plan(samples: Sequence[Sample], classes: list[str], recipe: "Recipe", s
 
     longer = sides.max(axis=1)
     width, height = (max(round(side * scale), 1) for side in _usual_size(samples))
-    crop = recipe.crop or round_up(np.clip(1.2 * np.percentile(longer, 90), *CROP_PX))
+    tiny = np.percentile(np.sqrt(sides.prod(axis=1)), 25) < TINY_DEFECT_PX
+    crop = recipe.crop or round_up(np.clip(0 if tiny else 1.2 * np.percentile(longer, 90), *CROP_PX))
     crop = min(max(crop, 64), round_up(max(width, height, 64)))
     overlap = min(crop, round_up(max(1.5 * longer.max(), 64)), recipe.window // 2)
     tile = plan_tiles(width, height, overlap, recipe.window)[0]
