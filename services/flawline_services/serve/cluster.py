@@ -19,6 +19,7 @@ _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_SERVE_LOG_TO_STDERR": "0",
     "RAY_SERVE_RUN_SYNC_IN_THREADPOOL": "1",  # so that one line's large frame does not hold up the others
+    "PYTHONWARNINGS": "ignore::DeprecationWarning",  # Serve's controller warns about Ray's own calls
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 
