@@ -24,7 +24,7 @@ from flawline.training.plan import make_plan
 from flawline.training.sampler import Batch
 from flawline.training.validation import Validation
 
-SIDE, STEPS = 96, 100
+SIDE = 96
 SETTINGS = {"optimizer": "adamw", "learning_rate": 3e-4, "schedule": "cosine"}  # the published ones take days
 
 
@@ -39,14 +39,16 @@ def close_ups(folder):
 
 
 def overfit(recipe, samples):
-    recipe = replace(recipe, pretrained=bool(pretrained_weights(recipe.backbone)), **SETTINGS)
+    steps = 400 if recipe is RECIPES["fast"] else 100
+    recipe = replace(recipe, pretrained=bool(pretrained_weights(recipe.backbone)))
+    recipe = recipe if recipe.optimizer == "adamw" else replace(recipe, **SETTINGS)
     plan = make_plan(samples, list(DEFECTS), recipe)
     recipe, images = recipe.for_data(plan), Validation(samples, plan.classes, plan.preprocessing, plan.view, math.inf)
     labels = np.array([np.column_stack([truth.boxes, truth.class_ids]) for truth in images.truths], np.float32)
     batch = Batch(np.array([frame.image[..., None] for frame in images.frames]), labels)
     torch.manual_seed(0)
     net, always_the_same = recipe.build(1, len(DEFECTS)), SimpleNamespace(batch=lambda mosaics: batch)
-    net = fit(net, recipe, always_the_same, images.score_net, Budget(math.inf, STEPS), lambda _: None).net
+    net = fit(net, recipe, always_the_same, images.score_net, Budget(math.inf, steps), lambda _: None).net
     return sum(weight.numel() for weight in net.parameters()), images.score_net(net)[0]
 
 
