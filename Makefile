@@ -20,7 +20,7 @@ lint: install
 
 protos: install  ## Generate flawline/v1 from protos/
 	$(BIN)/python -m grpc_tools.protoc -I protos protos/flawline/v1/*.proto --python_out=$(PROTOS_OUT) --mypy_out=quiet:$(PROTOS_OUT)
-	$(BIN)/python -m grpc_tools.protoc -I protos protos/flawline/v1/inspection.proto --grpc_python_out=$(PROTOS_OUT) --mypy_grpc_out=quiet:$(PROTOS_OUT)
+	$(BIN)/python -m grpc_tools.protoc -I protos $$(grep -l "^service " protos/flawline/v1/*.proto) --grpc_python_out=$(PROTOS_OUT) --mypy_grpc_out=quiet:$(PROTOS_OUT)
 
 pins: $(BIN)/uv  ## Bring requirements-dev.txt in line with pyproject.toml
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

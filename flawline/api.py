@@ -42,10 +42,11 @@ def train(
     if scale is not None and not 0 < scale <= 1:
         raise FlawlineError(f"The scale is {scale}; expected above 0 and at most 1.")
     budget = Budget(math.inf if steps else time.monotonic() + 60 * minutes, steps)
+    from flawline.data import read_for_training
     from flawline.training.train import Choices, train_model
 
     choices = Choices(recipe, size, settings or {}, seed, device, precision, scale, folds)
-    return Model(train_model(Path(folder), choices, budget, progress))
+    return Model(train_model(read_for_training(Path(folder)), choices, budget, progress))
 
 
 def export(

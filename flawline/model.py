@@ -16,7 +16,7 @@ from flawline.errors import FlawlineError, ImageError
 from flawline.files import printable, write_replacing
 from flawline.images import ImageSource, Pixels, load_pixels
 from flawline.modelfile import ModelFile
-from flawline.preprocessing import Preprocessing
+from flawline.preprocessing import Prepared, Preprocessing
 from flawline.runtime import ExportedNetwork
 from flawline.threads import map_chunks
 from flawline.verdicts import Defect, Verdict, judge, result_json
@@ -60,6 +60,14 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_replacing(Path(path), self.file.content)
+
+    def check(self) -> None:
+        """Run it once, which also warms it. Raises FlawlineError unless it gives numbers for its classes."""
+        width, height = self.card.view.tile
+        grey = np.full((height, width, self.card.preprocessing.channels), 114, np.uint8)
+        (found,) = self.detector.detect_many([Prepared(grey, (width, height))])
+        if isinstance(found, ImageError) or found.class_ids.max(initial=0) >= len(self.classes):
+            raise FlawlineError(f"The model {self.hash[:19]} is damaged: its output makes no sense.")
 
     def detect_many(
         self, images: Iterable[ImageSource], bit_depth: int | None = None

@@ -34,7 +34,11 @@ def parts(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def model(parts):
-    return flawline.train(parts, steps=300, precision="f32")  # the choice of precision goes by the clock
+    """FLAWLINE_TEST_MODEL names a file that keeps it from one run of the tests to the next."""
+    kept = Path(os.environ.get("FLAWLINE_TEST_MODEL") or parts.parent / "trained.flawline")
+    if not kept.exists():
+        flawline.train(parts, steps=300, precision="f32").save(kept)  # the choice of precision goes by the clock
+    return flawline.load(kept)
 
 
 @pytest.fixture(scope="session")

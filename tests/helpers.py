@@ -17,6 +17,9 @@ from flawline.v1.inspection_pb2 import ResultFilter
 from flawline_services import messages
 from flawline_services.index import open_index
 from flawline_services.running import running_plant
+from flawline_services.setups import LiveSetups
+from flawline_services.stages import Stages
+from flawline_services.worker import LineWorker
 
 COMMAND = [sys.executable, "-m", "flawline_cli"]
 
@@ -67,9 +70,15 @@ def run_until_idle(plant):
     return recorded(plant)
 
 
+def worker_of(plant, backends):
+    stages = Stages.in_process(plant, backends.store)
+    return LineWorker(plant.lines[0], stages, LiveSetups(plant, stages, backends), backends)
+
+
 def judgement(result):
     """What must be the same through every way in."""
     fields = result if isinstance(result, dict) else result.to_json()
+    fields = fields | {"defects": [defect | {"camera": None} for defect in fields["defects"]]}
     return json.loads(json.dumps({key: fields[key] for key in ("verdict", "reason", "score", "model", "defects")}))
 
 

@@ -28,6 +28,10 @@ def skipping_if_unavailable():
 
 @pytest.fixture(scope="session")
 def stack():
+    """FLAWLINE_TEST_STACK names the folder of a stack that stays up from one run of the tests to the next."""
+    if kept := os.environ.get("FLAWLINE_TEST_STACK"):
+        yield Stack(Path(kept)), Stack(Path(kept)).up()
+        return
     with skipping_if_unavailable():
         conda_programs("servers", SERVERS)
         kafka_jars()

@@ -25,6 +25,7 @@ app.command()(training.export)
 app.command()(inspecting.inspect)
 app.command()(plant.check)
 app.command()(plant.run)
+app.command()(plant.changeover)
 app.command()(results.results)
 app.add_typer(data.app, name="data")
 app.add_typer(models.app, name="models")
@@ -54,7 +55,7 @@ class _Notices(logging.Handler):
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # names survive a pipe or a file, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    for package in ("flawline", "flawline_services"):
+    for package in ("flawline", "flawline_services", "flawline_trainers"):
         logging.getLogger(package).setLevel(logging.INFO)
         logging.getLogger(package).addHandler(_Notices())
         logging.getLogger(package).propagate = False

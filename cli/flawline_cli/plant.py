@@ -1,7 +1,9 @@
 """`flawline run` and `flawline check`."""
 
+import getpass
 import signal
 import threading
+from contextlib import closing
 from typing import Annotated
 
 import typer
@@ -46,6 +48,25 @@ def run(
     say(f"Recorded {tally(running.recorded)}")
     if until_idle and running.recorded.get(Verdict.NOT_INSPECTED):
         raise typer.Exit(SOME_INPUT_FAILED)
+
+
+def changeover(
+    plant_file: PlantPath,
+    line: Annotated[str, typer.Argument(metavar="LINE")],
+    product: Annotated[str, typer.Argument(metavar="PRODUCT")],
+    lot: Annotated[str, typer.Option(metavar="NAME", help="For the parts that bring none of their own.")] = "",
+) -> None:
+    """Change a line's product or lot. Parts that have reached it keep theirs."""
+    from flawline_services.index import open_index
+    from flawline_services.notes import Notes
+    from flawline_services.plant import load_plant
+    from flawline_services.setups import change_over
+    from flawline_services.store import open_store
+
+    plant = load_plant(plant_file)
+    with closing(open_index(plant)) as index:
+        change_over(plant, Notes(open_store(plant), index), line, product, printable(lot), getpass.getuser())
+    print(printable(f"From now on, parts on {line} are {product}{f', lot {lot}' if lot else ''}."))
 
 
 def check(plant_file: PlantPath) -> None:

@@ -1,6 +1,6 @@
 """Labelled images: reading them in any format, and choosing those to train on."""
 
 from flawline.data.reading import read_dataset
-from flawline.data.selection import fingerprint, train_val, usable
+from flawline.data.selection import fingerprint, read_for_training, train_val, usable
 
-__all__ = ["fingerprint", "read_dataset", "train_val", "usable"]
+__all__ = ["fingerprint", "read_dataset", "read_for_training", "train_val", "usable"]

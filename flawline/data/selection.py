@@ -2,23 +2,29 @@
 
 import hashlib
 import json
+import logging
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from flawline.data.dataset import Dataset, Problem, Sample, Shape
 from flawline.data.duplicates import file_digest, group_duplicates
+from flawline.data.reading import read_dataset
 from flawline.data.shapes import box
 from flawline.errors import FlawlineError
+
+log = logging.getLogger(__name__)
 
 LINE_MARGIN = 5  # pixels on every side of a line or a point
 VAL_SHARE = 0.2
 MAX_DECODED_PIXELS = 500_000_000  # a few seconds' work. In a larger set, only identical files are kept together.
 
 _LEAST_SIDE = 0.01  # pixels
+_PROBLEMS_SHOWN = 5
 
 
 def usable(dataset: Dataset) -> Dataset:
@@ -49,6 +55,20 @@ def require_usable(dataset: Dataset) -> Dataset:
             " ".join([f"none of the {len(dataset.samples):,} labelled images can be used.", *causes[:1]])
         )
     return kept
+
+
+def read_for_training(folder: Path) -> Dataset:
+    """Without the test split."""
+    dataset = require_usable(read_dataset(folder, splits=("train", "val")))
+    log_problems(dataset.problems)
+    return dataset
+
+
+def log_problems(problems: Sequence[Problem]) -> None:
+    for problem in problems[:_PROBLEMS_SHOWN]:
+        log.warning("%s", problem)
+    if len(problems) > _PROBLEMS_SHOWN:
+        log.warning("%d more problems; `flawline data check` lists them.", len(problems) - _PROBLEMS_SHOWN)
 
 
 def train_val(dataset: Dataset, seed: int) -> tuple[list[Sample], list[Sample]]:

@@ -6,16 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from flawline.data import read_dataset
-from flawline.data.dataset import Problem, Sample, Split
-from flawline.data.selection import require_usable
+from flawline.data.dataset import Sample, Split
+from flawline.data.selection import log_problems, require_usable
 from flawline.errors import FlawlineError, ImageError, suggest
 from flawline.evaluation.metrics import Evaluation, evaluate
 from flawline.model import Model
 from flawline.threads import map_chunks
 
 log = logging.getLogger(__name__)
-
-_PROBLEMS_SHOWN = 5
 
 
 def evaluate_folder(model: Model, folder: Path, split: Split | None) -> Evaluation:
@@ -42,13 +40,6 @@ def require_known_classes(samples: Sequence[Sample], classes: list[str]) -> None
             if shape.label not in classes:
                 hint = suggest(shape.label, classes)
                 raise FlawlineError(f'{sample.label_file}: the model has no class "{shape.label}". {hint}')
-
-
-def log_problems(problems: Sequence[Problem]) -> None:
-    for problem in problems[:_PROBLEMS_SHOWN]:
-        log.warning("%s", problem)
-    if len(problems) > _PROBLEMS_SHOWN:
-        log.warning("%d more problems; `flawline data check` lists them.", len(problems) - _PROBLEMS_SHOWN)
 
 
 def _choose_split(samples: Sequence[Sample], wanted: Split | None) -> list[Sample]:

@@ -13,12 +13,13 @@ from typing import Any, Literal
 import safetensors.torch
 import torch
 
-from flawline.data import fingerprint, read_dataset, train_val
+from flawline.baseline import baseline
+from flawline.data import fingerprint, read_for_training, train_val
 from flawline.data.dataset import Dataset, Sample
-from flawline.data.selection import divide, folds_of, require_usable
+from flawline.data.selection import divide, folds_of
 from flawline.errors import FlawlineError
 from flawline.evaluation.metrics import evaluate
-from flawline.evaluation.run import evaluate_samples, log_problems, require_known_classes
+from flawline.evaluation.run import evaluate_samples, require_known_classes
 from flawline.evaluation.thresholds import fit_thresholds
 from flawline.model import Model
 from flawline.modelfile import Card, ModelFile, Precision
@@ -53,19 +54,19 @@ class Choices:
     folds: int | None
 
 
-def train_model(folder: Path, choices: Choices, budget: Budget, report: Callable[[Progress], None]) -> ModelFile:
+def train_model(dataset: Dataset, choices: Choices, budget: Budget, report: Callable[[Progress], None]) -> ModelFile:
     if choices.device == "cuda" and not torch.cuda.is_available():
         raise FlawlineError("No CUDA device is available. Leave out --device to train on the CPU.")
     device = choices.device or ("cuda" if torch.cuda.is_available() else "cpu")
     size = "small" if choices.recipe == "fast" else choices.size or ("paper" if device == "cuda" else "small")
     choices = replace(choices, device=device, size=size)
-    _recipe(choices)  # a mistake in it should not wait for a large set to be read
+    _recipe(choices)  # a mistake in it should not wait for a large set to be divided
     export.check_precision(choices.precision)
 
-    training, held_out = train_val(_read(folder), choices.seed)
+    training, held_out = train_val(dataset, choices.seed)
     classes = sorted({shape.label for sample in training + held_out for shape in sample.shapes})
     if not any(sample.shapes for sample in training):
-        raise FlawlineError(f"{folder} has no labelled defects to learn from. `flawline data check` shows what it has.")
+        raise FlawlineError("There are no labelled defects to learn from. `flawline data check` shows what there is.")
     with budget.catching_interrupt():
         metrics = {}
         if choices.folds:
@@ -77,7 +78,7 @@ def export_again(file: ModelFile, folder: Path, precision: Precision | None) -> 
     """The same weights, with the precision and thresholds measured on this machine."""
     export.check_precision(precision)
     card = file.card
-    _, held_out = train_val(_read(folder), card.metrics["training"]["seed"])
+    _, held_out = train_val(read_for_training(folder), card.metrics["training"]["seed"])
     require_known_classes(held_out, card.classes)
     validation = Validation(held_out, card.classes, card.preprocessing, card.view, _VALIDATION_PIXELS[1])
     return _finish(load_net(file), card, validation, Budget(math.inf), precision)
@@ -88,12 +89,6 @@ def load_net(file: ModelFile) -> Net:
     net = recipe.build(file.card.preprocessing.channels, len(file.card.classes))
     net.load_state_dict(safetensors.torch.load(file.weights))
     return net.eval()
-
-
-def _read(folder: Path) -> Dataset:
-    dataset = require_usable(read_dataset(folder, splits=("train", "val")))
-    log_problems(dataset.problems)
-    return dataset
 
 
 def _recipe(choices: Choices) -> Recipe:
@@ -212,6 +207,9 @@ def _finish(net: Net, card: Card, validation: Validation, budget: Budget, precis
         **card.metrics,
         "precisions": {trial.graph.precision: trial.to_json() for trial in trials},
         "validation": evaluate(validation.samples, chosen.findings, thresholds, card.view.rotated).to_json(),
+        "baseline": baseline(
+            [frame.image for frame in validation.frames], chosen.findings, list(map(bool, validation.truths))
+        ),
     }
     weights = safetensors.torch.save({name: tensor.contiguous() for name, tensor in net.state_dict().items()})
     return ModelFile.pack(replace(card, thresholds=thresholds, metrics=metrics), chosen.graph, weights)

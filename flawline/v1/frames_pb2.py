@@ -22,20 +22,21 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from flawline.v1 import belts_pb2 as flawline_dot_v1_dot_belts__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x66lawline/v1/frames.proto\x12\x0b\x66lawline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc5\x02\n\x05\x46rame\x12\x10\n\x08\x66rame_id\x18\x01 \x01(\t\x12\x0c\n\x04line\x18\x02 \x01(\t\x12\x0e\n\x06\x63\x61mera\x18\x03 \x01(\t\x12\x0e\n\x06source\x18\x04 \x01(\t\x12\x0f\n\x07part_id\x18\x05 \x01(\t\x12\x10\n\x08sequence\x18\x06 \x01(\x04\x12/\n\x0b\x63\x61ptured_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x05image\x18\x08 \x01(\x0cH\x00\x12\x14\n\nobject_key\x18\t \x01(\tH\x00\x12\r\n\x05\x66\x61ult\x18\n \x01(\t\x12\x0e\n\x06sha256\x18\x0b \x01(\t\x12\x0e\n\x06pixels\x18\x0c \x01(\x04\x12\x11\n\tbit_depth\x18\r \x01(\r\x12\x1f\n\x04seam\x18\x0e \x01(\x0b\x32\x11.flawline.v1.Seam\x12\x13\n\x0b\x66ile_stamps\x18\x0f \x03(\tB\t\n\x07\x63ontent\"+\n\x04Seam\x12\x13\n\x0bshared_rows\x18\x01 \x01(\r\x12\x0e\n\x06height\x18\x02 \x01(\r\"0\n\nFrameBatch\x12\"\n\x06\x66rames\x18\x01 \x03(\x0b\x32\x12.flawline.v1.Frameb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x66lawline/v1/frames.proto\x12\x0b\x66lawline.v1\x1a\x17\x66lawline/v1/belts.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb9\x03\n\x05\x46rame\x12\x10\n\x08\x66rame_id\x18\x01 \x01(\t\x12\x0c\n\x04line\x18\x02 \x01(\t\x12\x0e\n\x06\x63\x61mera\x18\x03 \x01(\t\x12\x0e\n\x06source\x18\x04 \x01(\t\x12\x0f\n\x07part_id\x18\x05 \x01(\t\x12\x10\n\x08sequence\x18\x06 \x01(\x04\x12/\n\x0b\x63\x61ptured_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x05image\x18\x08 \x01(\x0cH\x00\x12\x14\n\nobject_key\x18\t \x01(\tH\x00\x12\r\n\x05\x66\x61ult\x18\n \x01(\t\x12\x0e\n\x06sha256\x18\x0b \x01(\t\x12\x0e\n\x06pixels\x18\x0c \x01(\x04\x12\x11\n\tbit_depth\x18\r \x01(\r\x12\x1f\n\x04seam\x18\x0e \x01(\x0b\x32\x11.flawline.v1.Seam\x12\x13\n\x0b\x66ile_stamps\x18\x0f \x03(\t\x12\x0b\n\x03lot\x18\x10 \x01(\t\x12.\n\narrived_at\x18\x11 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x04\x62\x65lt\x18\x12 \x01(\x0b\x32\x19.flawline.v1.BeltPosition\x12\x0c\n\x04lane\x18\x13 \x01(\x04\x42\t\n\x07\x63ontent\"+\n\x04Seam\x12\x13\n\x0bshared_rows\x18\x01 \x01(\r\x12\x0e\n\x06height\x18\x02 \x01(\r\"0\n\nFrameBatch\x12\"\n\x06\x66rames\x18\x01 \x03(\x0b\x32\x12.flawline.v1.Frameb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'flawline.v1.frames_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_FRAME']._serialized_start=75
-  _globals['_FRAME']._serialized_end=400
-  _globals['_SEAM']._serialized_start=402
-  _globals['_SEAM']._serialized_end=445
-  _globals['_FRAMEBATCH']._serialized_start=447
-  _globals['_FRAMEBATCH']._serialized_end=495
+  _globals['_FRAME']._serialized_start=100
+  _globals['_FRAME']._serialized_end=541
+  _globals['_SEAM']._serialized_start=543
+  _globals['_SEAM']._serialized_end=586
+  _globals['_FRAMEBATCH']._serialized_start=588
+  _globals['_FRAMEBATCH']._serialized_end=636
 # @@protoc_insertion_point(module_scope)

@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from flawline.v1 import belts_pb2 as _belts_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
@@ -40,6 +41,10 @@ class Frame(_message.Message):
     BIT_DEPTH_FIELD_NUMBER: _builtins.int
     SEAM_FIELD_NUMBER: _builtins.int
     FILE_STAMPS_FIELD_NUMBER: _builtins.int
+    LOT_FIELD_NUMBER: _builtins.int
+    ARRIVED_AT_FIELD_NUMBER: _builtins.int
+    BELT_FIELD_NUMBER: _builtins.int
+    LANE_FIELD_NUMBER: _builtins.int
     frame_id: _builtins.str
     """Follows from the frame's identity, so a frame that is sent twice is recorded once."""
     line: _builtins.str
@@ -61,6 +66,9 @@ class Frame(_message.Message):
     """Width times height as the file's header states them; 0 if it cannot be read. Bounds a batch's memory."""
     bit_depth: _builtins.int
     """How many bits of a 16-bit file the camera uses. 0 means all."""
+    lot: _builtins.str
+    lane: _builtins.int
+    """Set by the line's consumer, which starts a new lane when it jumps to live frames. Frames are in order within a lane."""
     @_builtins.property
     def captured_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -70,6 +78,14 @@ class Frame(_message.Message):
     @_builtins.property
     def file_stamps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Name the versions of the files that this frame was read from, which a restart need not read again."""
+
+    @_builtins.property
+    def arrived_at(self) -> _timestamp_pb2.Timestamp:
+        """When a file appeared in its folder, which decides its product. Absent if that is the moment of capture."""
+
+    @_builtins.property
+    def belt(self) -> _belts_pb2.BeltPosition:
+        """Set on a line that follows parts along a belt."""
 
     def __init__(
         self,
@@ -89,10 +105,14 @@ class Frame(_message.Message):
         bit_depth: _builtins.int = ...,
         seam: Global___Seam | None = ...,
         file_stamps: _abc.Iterable[_builtins.str] | None = ...,
+        lot: _builtins.str = ...,
+        arrived_at: _timestamp_pb2.Timestamp | None = ...,
+        belt: _belts_pb2.BeltPosition | None = ...,
+        lane: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["captured_at", b"captured_at", "content", b"content", "image", b"image", "object_key", b"object_key", "seam", b"seam"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["arrived_at", b"arrived_at", "belt", b"belt", "captured_at", b"captured_at", "content", b"content", "image", b"image", "object_key", b"object_key", "seam", b"seam"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bit_depth", b"bit_depth", "camera", b"camera", "captured_at", b"captured_at", "content", b"content", "fault", b"fault", "file_stamps", b"file_stamps", "frame_id", b"frame_id", "image", b"image", "line", b"line", "object_key", b"object_key", "part_id", b"part_id", "pixels", b"pixels", "seam", b"seam", "sequence", b"sequence", "sha256", b"sha256", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrived_at", b"arrived_at", "belt", b"belt", "bit_depth", b"bit_depth", "camera", b"camera", "captured_at", b"captured_at", "content", b"content", "fault", b"fault", "file_stamps", b"file_stamps", "frame_id", b"frame_id", "image", b"image", "lane", b"lane", "line", b"line", "lot", b"lot", "object_key", b"object_key", "part_id", b"part_id", "pixels", b"pixels", "seam", b"seam", "sequence", b"sequence", "sha256", b"sha256", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_content: _TypeAlias = _typing.Literal["image", "object_key"]  # noqa: Y015
     _WhichOneofArgType_content: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015

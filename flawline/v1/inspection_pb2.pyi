@@ -190,10 +190,15 @@ class ResultFilter(_message.Message):
     VERDICT_FIELD_NUMBER: _builtins.int
     SINCE_FIELD_NUMBER: _builtins.int
     UNTIL_FIELD_NUMBER: _builtins.int
+    LOT_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     line: _builtins.str
     product: _builtins.str
     part_id: _builtins.str
     verdict: _results_pb2.Verdict.ValueType
+    lot: _builtins.str
+    model: _builtins.str
+    """A model's hash."""
     @_builtins.property
     def since(self) -> _timestamp_pb2.Timestamp:
         """Decided at or after."""
@@ -211,10 +216,12 @@ class ResultFilter(_message.Message):
         verdict: _results_pb2.Verdict.ValueType = ...,
         since: _timestamp_pb2.Timestamp | None = ...,
         until: _timestamp_pb2.Timestamp | None = ...,
+        lot: _builtins.str = ...,
+        model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["line", b"line", "part_id", b"part_id", "product", b"product", "since", b"since", "until", b"until", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["line", b"line", "lot", b"lot", "model", b"model", "part_id", b"part_id", "product", b"product", "since", b"since", "until", b"until", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

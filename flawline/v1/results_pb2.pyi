@@ -48,6 +48,26 @@ class Result(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class StageMsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     RESULT_ID_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
     LINE_FIELD_NUMBER: _builtins.int
@@ -66,6 +86,13 @@ class Result(_message.Message):
     DECIDED_AT_FIELD_NUMBER: _builtins.int
     IMAGE_FIELD_NUMBER: _builtins.int
     ANNOTATED_FIELD_NUMBER: _builtins.int
+    VIEWS_FIELD_NUMBER: _builtins.int
+    SPECIFICATION_FIELD_NUMBER: _builtins.int
+    ANOMALY_MODEL_FIELD_NUMBER: _builtins.int
+    LOT_FIELD_NUMBER: _builtins.int
+    DEADLINE_AT_FIELD_NUMBER: _builtins.int
+    LATE_FIELD_NUMBER: _builtins.int
+    STAGE_MS_FIELD_NUMBER: _builtins.int
     result_id: _builtins.str
     """Delivery is at least once: drop a result whose id you have seen."""
     position: _builtins.int
@@ -82,14 +109,24 @@ class Result(_message.Message):
     model: _builtins.str
     """The hash of the model file, as "sha256:..."."""
     camera: _builtins.str
+    """Camera, source, sequence and the two pictures are those of the first view."""
     source: _builtins.str
     sequence: _builtins.int
+    specification: _builtins.str
+    """The hash of the product's specification, as "sha256:..."."""
+    anomaly_model: _builtins.str
+    """The hash of the model that ran beside the detector, if one did."""
+    lot: _builtins.str
+    late: _builtins.bool
+    """Decided after the deadline, and so never OK."""
     @_builtins.property
     def defects(self) -> _containers.RepeatedCompositeFieldContainer[Global___Defect]:
-        """Those that reach their class's review threshold, strongest first."""
+        """Those that reach their class's review threshold, strongest first, from each camera that saw the part."""
 
     @_builtins.property
-    def captured_at(self) -> _timestamp_pb2.Timestamp: ...
+    def captured_at(self) -> _timestamp_pb2.Timestamp:
+        """Of the part's earliest view or, on a belt, of the frame in which it crossed the count line."""
+
     @_builtins.property
     def decided_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -99,6 +136,18 @@ class Result(_message.Message):
     @_builtins.property
     def annotated(self) -> Global___Evidence:
         """A JPEG with the defects drawn on. Absent for OK parts and for frames that cannot be decoded."""
+
+    @_builtins.property
+    def views(self) -> _containers.RepeatedCompositeFieldContainer[Global___View]:
+        """The frames that the verdict rests on, the worst first."""
+
+    @_builtins.property
+    def deadline_at(self) -> _timestamp_pb2.Timestamp:
+        """An OK may be acted on until then. Absent if the line has no deadline."""
+
+    @_builtins.property
+    def stage_ms(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """The milliseconds that the part's last batch spent in "waiting", "preprocess", "detector", "tracker" and "evidence"."""
 
     def __init__(
         self,
@@ -121,16 +170,110 @@ class Result(_message.Message):
         decided_at: _timestamp_pb2.Timestamp | None = ...,
         image: Global___Evidence | None = ...,
         annotated: Global___Evidence | None = ...,
+        views: _abc.Iterable[Global___View] | None = ...,
+        specification: _builtins.str = ...,
+        anomaly_model: _builtins.str = ...,
+        lot: _builtins.str = ...,
+        deadline_at: _timestamp_pb2.Timestamp | None = ...,
+        late: _builtins.bool = ...,
+        stage_ms: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "annotated", b"annotated", "captured_at", b"captured_at", "decided_at", b"decided_at", "image", b"image", "score", b"score"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "annotated", b"annotated", "captured_at", b"captured_at", "deadline_at", b"deadline_at", "decided_at", b"decided_at", "image", b"image", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "annotated", b"annotated", "attempt", b"attempt", "camera", b"camera", "captured_at", b"captured_at", "decided_at", b"decided_at", "defects", b"defects", "image", b"image", "line", b"line", "model", b"model", "part_id", b"part_id", "position", b"position", "product", b"product", "reason", b"reason", "result_id", b"result_id", "score", b"score", "sequence", b"sequence", "source", b"source", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "annotated", b"annotated", "anomaly_model", b"anomaly_model", "attempt", b"attempt", "camera", b"camera", "captured_at", b"captured_at", "deadline_at", b"deadline_at", "decided_at", b"decided_at", "defects", b"defects", "image", b"image", "late", b"late", "line", b"line", "lot", b"lot", "model", b"model", "part_id", b"part_id", "position", b"position", "product", b"product", "reason", b"reason", "result_id", b"result_id", "score", b"score", "sequence", b"sequence", "source", b"source", "specification", b"specification", "stage_ms", b"stage_ms", "verdict", b"verdict", "views", b"views"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
 
 Global___Result: _TypeAlias = Result  # noqa: Y015
+
+@_typing.final
+class View(_message.Message):
+    """One frame of a part."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FRAME_ID_FIELD_NUMBER: _builtins.int
+    CAMERA_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
+    CAPTURED_AT_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
+    DEFECTS_FIELD_NUMBER: _builtins.int
+    FAINT_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
+    ANNOTATED_FIELD_NUMBER: _builtins.int
+    WIDTH_FIELD_NUMBER: _builtins.int
+    HEIGHT_FIELD_NUMBER: _builtins.int
+    BIT_DEPTH_FIELD_NUMBER: _builtins.int
+    REGION_FIELD_NUMBER: _builtins.int
+    BRIGHTNESS_FIELD_NUMBER: _builtins.int
+    SHARPNESS_FIELD_NUMBER: _builtins.int
+    frame_id: _builtins.str
+    camera: _builtins.str
+    source: _builtins.str
+    sequence: _builtins.int
+    verdict: Global___Verdict.ValueType
+    """What this view alone would give."""
+    reason: _builtins.str
+    score: _builtins.float
+    width: _builtins.int
+    """Of the frame, in pixels. 0 if it was not inspected."""
+    height: _builtins.int
+    bit_depth: _builtins.int
+    brightness: _builtins.float
+    """The frame's mean level, from 0 to 255, and the strength of its edges against its contrast."""
+    sharpness: _builtins.float
+    @_builtins.property
+    def captured_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def defects(self) -> _containers.RepeatedCompositeFieldContainer[Global___Defect]: ...
+    @_builtins.property
+    def faint(self) -> _containers.RepeatedCompositeFieldContainer[Global___Defect]:
+        """The strongest few that stay below their threshold."""
+
+    @_builtins.property
+    def image(self) -> Global___Evidence: ...
+    @_builtins.property
+    def annotated(self) -> Global___Evidence: ...
+    @_builtins.property
+    def region(self) -> Global___Box:
+        """Where the part lies in the frame. Absent if the whole frame is the part."""
+
+    def __init__(
+        self,
+        *,
+        frame_id: _builtins.str = ...,
+        camera: _builtins.str = ...,
+        source: _builtins.str = ...,
+        sequence: _builtins.int = ...,
+        captured_at: _timestamp_pb2.Timestamp | None = ...,
+        verdict: Global___Verdict.ValueType = ...,
+        reason: _builtins.str = ...,
+        score: _builtins.float | None = ...,
+        defects: _abc.Iterable[Global___Defect] | None = ...,
+        faint: _abc.Iterable[Global___Defect] | None = ...,
+        image: Global___Evidence | None = ...,
+        annotated: Global___Evidence | None = ...,
+        width: _builtins.int = ...,
+        height: _builtins.int = ...,
+        bit_depth: _builtins.int = ...,
+        region: Global___Box | None = ...,
+        brightness: _builtins.float = ...,
+        sharpness: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "annotated", b"annotated", "captured_at", b"captured_at", "image", b"image", "region", b"region", "score", b"score"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "annotated", b"annotated", "bit_depth", b"bit_depth", "brightness", b"brightness", "camera", b"camera", "captured_at", b"captured_at", "defects", b"defects", "faint", b"faint", "frame_id", b"frame_id", "height", b"height", "image", b"image", "reason", b"reason", "region", b"region", "score", b"score", "sequence", b"sequence", "sharpness", b"sharpness", "source", b"source", "verdict", b"verdict", "width", b"width"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
+    _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
+
+Global___View: _TypeAlias = View  # noqa: Y015
 
 @_typing.final
 class Defect(_message.Message):
@@ -142,14 +285,30 @@ class Defect(_message.Message):
     SCORE_FIELD_NUMBER: _builtins.int
     BOX_FIELD_NUMBER: _builtins.int
     POLYGON_FIELD_NUMBER: _builtins.int
+    CAMERA_FIELD_NUMBER: _builtins.int
+    LENGTH_MM_FIELD_NUMBER: _builtins.int
+    AREA_MM2_FIELD_NUMBER: _builtins.int
+    ZONES_FIELD_NUMBER: _builtins.int
+    INSIDE_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     score: _builtins.float
+    camera: _builtins.str
+    """The camera whose frame the coordinates refer to."""
+    length_mm: _builtins.float
+    """Absent if the specification has no scale for the camera."""
+    area_mm2: _builtins.float
     @_builtins.property
     def box(self) -> Global___Box: ...
     @_builtins.property
     def polygon(self) -> _containers.RepeatedCompositeFieldContainer[Global___Point]:
         """Four corners, clockwise on screen."""
 
+    @_builtins.property
+    def zones(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The specification's zones that it touches, and those of them that it lies wholly in."""
+
+    @_builtins.property
+    def inside(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -157,12 +316,24 @@ class Defect(_message.Message):
         score: _builtins.float = ...,
         box: Global___Box | None = ...,
         polygon: _abc.Iterable[Global___Point] | None = ...,
+        camera: _builtins.str = ...,
+        length_mm: _builtins.float | None = ...,
+        area_mm2: _builtins.float | None = ...,
+        zones: _abc.Iterable[_builtins.str] | None = ...,
+        inside: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["box", b"box"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_area_mm2", b"_area_mm2", "_length_mm", b"_length_mm", "area_mm2", b"area_mm2", "box", b"box", "length_mm", b"length_mm"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["box", b"box", "label", b"label", "polygon", b"polygon", "score", b"score"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_area_mm2", b"_area_mm2", "_length_mm", b"_length_mm", "area_mm2", b"area_mm2", "box", b"box", "camera", b"camera", "inside", b"inside", "label", b"label", "length_mm", b"length_mm", "polygon", b"polygon", "score", b"score", "zones", b"zones"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__area_mm2: _TypeAlias = _typing.Literal["area_mm2"]  # noqa: Y015
+    _WhichOneofArgType__area_mm2: _TypeAlias = _typing.Literal["_area_mm2", b"_area_mm2"]  # noqa: Y015
+    _WhichOneofReturnType__length_mm: _TypeAlias = _typing.Literal["length_mm"]  # noqa: Y015
+    _WhichOneofArgType__length_mm: _TypeAlias = _typing.Literal["_length_mm", b"_length_mm"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__area_mm2) -> _WhichOneofReturnType__area_mm2 | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__length_mm) -> _WhichOneofReturnType__length_mm | None: ...
 
 Global___Defect: _TypeAlias = Defect  # noqa: Y015
 

@@ -22,11 +22,14 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from flawline.v1 import belts_pb2 as flawline_dot_v1_dot_belts__pb2
 from flawline.v1 import frames_pb2 as flawline_dot_v1_dot_frames__pb2
+from flawline.v1 import notes_pb2 as flawline_dot_v1_dot_notes__pb2
 from flawline.v1 import results_pb2 as flawline_dot_v1_dot_results__pb2
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x66lawline/v1/stages.proto\x12\x0b\x66lawline.v1\x1a\x18\x66lawline/v1/frames.proto\x1a\x19\x66lawline/v1/results.proto\"\x8a\x01\n\rPreparedFrame\x12\r\n\x05\x66\x61ult\x18\x01 \x01(\t\x12\x0e\n\x06pixels\x18\x02 \x01(\x0c\x12\r\n\x05width\x18\x03 \x01(\r\x12\x0e\n\x06height\x18\x04 \x01(\r\x12\x10\n\x08\x63hannels\x18\x05 \x01(\r\x12\x13\n\x0b\x66rame_width\x18\x06 \x01(\r\x12\x14\n\x0c\x66rame_height\x18\x07 \x01(\r\"J\n\rPreparedBatch\x12\r\n\x05model\x18\x01 \x01(\t\x12*\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x1a.flawline.v1.PreparedFrame\"K\n\x08\x46indings\x12\r\n\x05\x66\x61ult\x18\x01 \x01(\t\x12\r\n\x05\x62oxes\x18\x02 \x03(\x01\x12\x0e\n\x06scores\x18\x03 \x03(\x01\x12\x11\n\tclass_ids\x18\x04 \x03(\r\"E\n\rFindingsBatch\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x15.flawline.v1.Findings\"\x98\x01\n\x0cTrackerState\x12>\n\x0blast_frames\x18\x01 \x03(\x0b\x32).flawline.v1.TrackerState.LastFramesEntry\x1aH\n\x0fLastFramesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.flawline.v1.Findings:\x02\x38\x01\"\x8a\x01\n\x0cTrackRequest\x12(\n\x05state\x18\x01 \x01(\x0b\x32\x19.flawline.v1.TrackerState\x12\"\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x12.flawline.v1.Frame\x12,\n\x08\x66indings\x18\x03 \x01(\x0b\x32\x1a.flawline.v1.FindingsBatch\"_\n\rTrackResponse\x12(\n\x05state\x18\x01 \x01(\x0b\x32\x19.flawline.v1.TrackerState\x12$\n\x07results\x18\x02 \x03(\x0b\x32\x13.flawline.v1.Resultb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x66lawline/v1/stages.proto\x12\x0b\x66lawline.v1\x1a\x17\x66lawline/v1/belts.proto\x1a\x18\x66lawline/v1/frames.proto\x1a\x17\x66lawline/v1/notes.proto\x1a\x19\x66lawline/v1/results.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"U\n\x05Setup\x12\x0f\n\x07product\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x15\n\ranomaly_model\x18\x03 \x01(\t\x12\x15\n\rspecification\x18\x04 \x01(\t\"\xb1\x01\n\rPreparedFrame\x12\r\n\x05\x66\x61ult\x18\x01 \x01(\t\x12\x0e\n\x06pixels\x18\x02 \x01(\x0c\x12\r\n\x05width\x18\x03 \x01(\r\x12\x0e\n\x06height\x18\x04 \x01(\r\x12\x10\n\x08\x63hannels\x18\x05 \x01(\r\x12\x13\n\x0b\x66rame_width\x18\x06 \x01(\r\x12\x14\n\x0c\x66rame_height\x18\x07 \x01(\r\x12\x12\n\nbrightness\x18\x08 \x01(\x02\x12\x11\n\tsharpness\x18\t \x01(\x02\"\x92\x01\n\rPreparedBatch\x12!\n\x05setup\x18\x01 \x01(\x0b\x32\x12.flawline.v1.Setup\x12*\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x1a.flawline.v1.PreparedFrame\x12\x32\n\x0e\x61nomaly_frames\x18\x03 \x03(\x0b\x32\x1a.flawline.v1.PreparedFrame\"\x9d\x01\n\x08\x46indings\x12\r\n\x05\x66\x61ult\x18\x01 \x01(\t\x12\r\n\x05\x62oxes\x18\x02 \x03(\x01\x12\x0e\n\x06scores\x18\x03 \x03(\x01\x12\x11\n\tclass_ids\x18\x04 \x03(\r\x12\x13\n\x0b\x66rame_width\x18\x05 \x01(\r\x12\x14\n\x0c\x66rame_height\x18\x06 \x01(\r\x12\x12\n\nbrightness\x18\x07 \x01(\x02\x12\x11\n\tsharpness\x18\x08 \x01(\x02\"Y\n\rFindingsBatch\x12!\n\x05setup\x18\x01 \x01(\x0b\x32\x12.flawline.v1.Setup\x12%\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x15.flawline.v1.Findings\"\xb9\x04\n\x0cTrackerState\x12>\n\x0blast_frames\x18\x01 \x03(\x0b\x32).flawline.v1.TrackerState.LastFramesEntry\x12<\n\nopen_parts\x18\x02 \x03(\x0b\x32(.flawline.v1.TrackerState.OpenPartsEntry\x12H\n\x10incomplete_parts\x18\x03 \x03(\x0b\x32..flawline.v1.TrackerState.IncompletePartsEntry\x12\x33\n\x05\x62\x65lts\x18\x04 \x03(\x0b\x32$.flawline.v1.TrackerState.BeltsEntry\x1aH\n\x0fLastFramesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.flawline.v1.Findings:\x02\x38\x01\x1aG\n\x0eOpenPartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.flawline.v1.OpenPart:\x02\x38\x01\x1aS\n\x14IncompletePartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.flawline.v1.IncompletePart:\x02\x38\x01\x1a\x44\n\nBeltsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.flawline.v1.BeltState:\x02\x38\x01\"\x8b\x01\n\x08OpenPart\x12 \n\x05views\x18\x01 \x03(\x0b\x32\x11.flawline.v1.View\x12!\n\x05setup\x18\x02 \x01(\x0b\x32\x12.flawline.v1.Setup\x12\x0b\n\x03lot\x18\x03 \x01(\t\x12-\n\topened_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"k\n\x0eIncompletePart\x12\x11\n\tresult_id\x18\x01 \x01(\t\x12\x17\n\x0fmissing_cameras\x18\x02 \x03(\t\x12-\n\tclosed_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xd4\x01\n\x0cTrackRequest\x12(\n\x05state\x18\x01 \x01(\x0b\x32\x19.flawline.v1.TrackerState\x12\"\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x12.flawline.v1.Frame\x12,\n\x08\x66indings\x18\x03 \x01(\x0b\x32\x1a.flawline.v1.FindingsBatch\x12\x0c\n\x04line\x18\x04 \x01(\t\x12\'\n\x03now\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tcaught_up\x18\x06 \x01(\x08\"\xe8\x01\n\rTrackResponse\x12(\n\x05state\x18\x01 \x01(\x0b\x32\x19.flawline.v1.TrackerState\x12$\n\x07results\x18\x02 \x03(\x0b\x32\x13.flawline.v1.Result\x12 \n\x05notes\x18\x03 \x03(\x0b\x32\x11.flawline.v1.Note\x12\x36\n\x06joined\x18\x04 \x03(\x0b\x32&.flawline.v1.TrackResponse.JoinedEntry\x1a-\n\x0bJoinedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,20 +38,42 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TRACKERSTATE_LASTFRAMESENTRY']._loaded_options = None
   _globals['_TRACKERSTATE_LASTFRAMESENTRY']._serialized_options = b'8\001'
-  _globals['_PREPAREDFRAME']._serialized_start=95
-  _globals['_PREPAREDFRAME']._serialized_end=233
-  _globals['_PREPAREDBATCH']._serialized_start=235
-  _globals['_PREPAREDBATCH']._serialized_end=309
-  _globals['_FINDINGS']._serialized_start=311
-  _globals['_FINDINGS']._serialized_end=386
-  _globals['_FINDINGSBATCH']._serialized_start=388
-  _globals['_FINDINGSBATCH']._serialized_end=457
-  _globals['_TRACKERSTATE']._serialized_start=460
-  _globals['_TRACKERSTATE']._serialized_end=612
-  _globals['_TRACKERSTATE_LASTFRAMESENTRY']._serialized_start=540
-  _globals['_TRACKERSTATE_LASTFRAMESENTRY']._serialized_end=612
-  _globals['_TRACKREQUEST']._serialized_start=615
-  _globals['_TRACKREQUEST']._serialized_end=753
-  _globals['_TRACKRESPONSE']._serialized_start=755
-  _globals['_TRACKRESPONSE']._serialized_end=850
+  _globals['_TRACKERSTATE_OPENPARTSENTRY']._loaded_options = None
+  _globals['_TRACKERSTATE_OPENPARTSENTRY']._serialized_options = b'8\001'
+  _globals['_TRACKERSTATE_INCOMPLETEPARTSENTRY']._loaded_options = None
+  _globals['_TRACKERSTATE_INCOMPLETEPARTSENTRY']._serialized_options = b'8\001'
+  _globals['_TRACKERSTATE_BELTSENTRY']._loaded_options = None
+  _globals['_TRACKERSTATE_BELTSENTRY']._serialized_options = b'8\001'
+  _globals['_TRACKRESPONSE_JOINEDENTRY']._loaded_options = None
+  _globals['_TRACKRESPONSE_JOINEDENTRY']._serialized_options = b'8\001'
+  _globals['_SETUP']._serialized_start=177
+  _globals['_SETUP']._serialized_end=262
+  _globals['_PREPAREDFRAME']._serialized_start=265
+  _globals['_PREPAREDFRAME']._serialized_end=442
+  _globals['_PREPAREDBATCH']._serialized_start=445
+  _globals['_PREPAREDBATCH']._serialized_end=591
+  _globals['_FINDINGS']._serialized_start=594
+  _globals['_FINDINGS']._serialized_end=751
+  _globals['_FINDINGSBATCH']._serialized_start=753
+  _globals['_FINDINGSBATCH']._serialized_end=842
+  _globals['_TRACKERSTATE']._serialized_start=845
+  _globals['_TRACKERSTATE']._serialized_end=1414
+  _globals['_TRACKERSTATE_LASTFRAMESENTRY']._serialized_start=1114
+  _globals['_TRACKERSTATE_LASTFRAMESENTRY']._serialized_end=1186
+  _globals['_TRACKERSTATE_OPENPARTSENTRY']._serialized_start=1188
+  _globals['_TRACKERSTATE_OPENPARTSENTRY']._serialized_end=1259
+  _globals['_TRACKERSTATE_INCOMPLETEPARTSENTRY']._serialized_start=1261
+  _globals['_TRACKERSTATE_INCOMPLETEPARTSENTRY']._serialized_end=1344
+  _globals['_TRACKERSTATE_BELTSENTRY']._serialized_start=1346
+  _globals['_TRACKERSTATE_BELTSENTRY']._serialized_end=1414
+  _globals['_OPENPART']._serialized_start=1417
+  _globals['_OPENPART']._serialized_end=1556
+  _globals['_INCOMPLETEPART']._serialized_start=1558
+  _globals['_INCOMPLETEPART']._serialized_end=1665
+  _globals['_TRACKREQUEST']._serialized_start=1668
+  _globals['_TRACKREQUEST']._serialized_end=1880
+  _globals['_TRACKRESPONSE']._serialized_start=1883
+  _globals['_TRACKRESPONSE']._serialized_end=2115
+  _globals['_TRACKRESPONSE_JOINEDENTRY']._serialized_start=2070
+  _globals['_TRACKRESPONSE_JOINEDENTRY']._serialized_end=2115
 # @@protoc_insertion_point(module_scope)

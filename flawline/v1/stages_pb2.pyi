@@ -4,10 +4,13 @@ isort:skip_file
 What passes between the stages: FrameBatch → preprocess → PreparedBatch → detector → FindingsBatch → tracker."""
 
 from collections import abc as _abc
+from flawline.v1 import belts_pb2 as _belts_pb2
 from flawline.v1 import frames_pb2 as _frames_pb2
+from flawline.v1 import notes_pb2 as _notes_pb2
 from flawline.v1 import results_pb2 as _results_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
@@ -19,6 +22,37 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+@_typing.final
+class Setup(_message.Message):
+    """What judges a product's parts, by hashes under which the store holds it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PRODUCT_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    ANOMALY_MODEL_FIELD_NUMBER: _builtins.int
+    SPECIFICATION_FIELD_NUMBER: _builtins.int
+    product: _builtins.str
+    model: _builtins.str
+    anomaly_model: _builtins.str
+    """Empty if none runs beside the detector."""
+    specification: _builtins.str
+    def __init__(
+        self,
+        *,
+        product: _builtins.str = ...,
+        model: _builtins.str = ...,
+        anomaly_model: _builtins.str = ...,
+        specification: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["anomaly_model", b"anomaly_model", "model", b"model", "product", b"product", "specification", b"specification"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Setup: _TypeAlias = Setup  # noqa: Y015
 
 @_typing.final
 class PreparedFrame(_message.Message):
@@ -33,6 +67,8 @@ class PreparedFrame(_message.Message):
     CHANNELS_FIELD_NUMBER: _builtins.int
     FRAME_WIDTH_FIELD_NUMBER: _builtins.int
     FRAME_HEIGHT_FIELD_NUMBER: _builtins.int
+    BRIGHTNESS_FIELD_NUMBER: _builtins.int
+    SHARPNESS_FIELD_NUMBER: _builtins.int
     fault: _builtins.str
     """If set, the frame cannot be inspected, and the other fields are empty."""
     pixels: _builtins.bytes
@@ -43,6 +79,8 @@ class PreparedFrame(_message.Message):
     frame_width: _builtins.int
     """The size before scaling."""
     frame_height: _builtins.int
+    brightness: _builtins.float
+    sharpness: _builtins.float
     def __init__(
         self,
         *,
@@ -53,10 +91,12 @@ class PreparedFrame(_message.Message):
         channels: _builtins.int = ...,
         frame_width: _builtins.int = ...,
         frame_height: _builtins.int = ...,
+        brightness: _builtins.float = ...,
+        sharpness: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "fault", b"fault", "frame_height", b"frame_height", "frame_width", b"frame_width", "height", b"height", "pixels", b"pixels", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brightness", b"brightness", "channels", b"channels", "fault", b"fault", "frame_height", b"frame_height", "frame_width", b"frame_width", "height", b"height", "pixels", b"pixels", "sharpness", b"sharpness", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -68,21 +108,29 @@ class PreparedBatch(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
+    SETUP_FIELD_NUMBER: _builtins.int
     FRAMES_FIELD_NUMBER: _builtins.int
-    model: _builtins.str
-    """The hash of the model that the frames were prepared for. Any other model refuses them."""
+    ANOMALY_FRAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def setup(self) -> Global___Setup:
+        """Names the models that the frames were prepared for, and which the detector therefore runs."""
+
     @_builtins.property
     def frames(self) -> _containers.RepeatedCompositeFieldContainer[Global___PreparedFrame]: ...
+    @_builtins.property
+    def anomaly_frames(self) -> _containers.RepeatedCompositeFieldContainer[Global___PreparedFrame]:
+        """The same frames as the anomaly model takes them, if there is one."""
+
     def __init__(
         self,
         *,
-        model: _builtins.str = ...,
+        setup: Global___Setup | None = ...,
         frames: _abc.Iterable[Global___PreparedFrame] | None = ...,
+        anomaly_frames: _abc.Iterable[Global___PreparedFrame] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["setup", b"setup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames", "model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["anomaly_frames", b"anomaly_frames", "frames", b"frames", "setup", b"setup"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -98,7 +146,15 @@ class Findings(_message.Message):
     BOXES_FIELD_NUMBER: _builtins.int
     SCORES_FIELD_NUMBER: _builtins.int
     CLASS_IDS_FIELD_NUMBER: _builtins.int
+    FRAME_WIDTH_FIELD_NUMBER: _builtins.int
+    FRAME_HEIGHT_FIELD_NUMBER: _builtins.int
+    BRIGHTNESS_FIELD_NUMBER: _builtins.int
+    SHARPNESS_FIELD_NUMBER: _builtins.int
     fault: _builtins.str
+    frame_width: _builtins.int
+    frame_height: _builtins.int
+    brightness: _builtins.float
+    sharpness: _builtins.float
     @_builtins.property
     def boxes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Five for each box, in pixels of the original frame: centre x and y, width, height, degrees counter-clockwise."""
@@ -106,7 +162,9 @@ class Findings(_message.Message):
     @_builtins.property
     def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
-    def class_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def class_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """An anomaly model's class comes after the detector's."""
+
     def __init__(
         self,
         *,
@@ -114,10 +172,14 @@ class Findings(_message.Message):
         boxes: _abc.Iterable[_builtins.float] | None = ...,
         scores: _abc.Iterable[_builtins.float] | None = ...,
         class_ids: _abc.Iterable[_builtins.int] | None = ...,
+        frame_width: _builtins.int = ...,
+        frame_height: _builtins.int = ...,
+        brightness: _builtins.float = ...,
+        sharpness: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boxes", b"boxes", "class_ids", b"class_ids", "fault", b"fault", "scores", b"scores"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boxes", b"boxes", "brightness", b"brightness", "class_ids", b"class_ids", "fault", b"fault", "frame_height", b"frame_height", "frame_width", b"frame_width", "scores", b"scores", "sharpness", b"sharpness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -129,20 +191,21 @@ class FindingsBatch(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
+    SETUP_FIELD_NUMBER: _builtins.int
     FRAMES_FIELD_NUMBER: _builtins.int
-    model: _builtins.str
+    @_builtins.property
+    def setup(self) -> Global___Setup: ...
     @_builtins.property
     def frames(self) -> _containers.RepeatedCompositeFieldContainer[Global___Findings]: ...
     def __init__(
         self,
         *,
-        model: _builtins.str = ...,
+        setup: Global___Setup | None = ...,
         frames: _abc.Iterable[Global___Findings] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["setup", b"setup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames", "model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames", "setup", b"setup"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -175,23 +238,168 @@ class TrackerState(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class OpenPartsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___OpenPart: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___OpenPart | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class IncompletePartsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___IncompletePart: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___IncompletePart | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class BeltsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _belts_pb2.BeltState: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _belts_pb2.BeltState | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     LAST_FRAMES_FIELD_NUMBER: _builtins.int
+    OPEN_PARTS_FIELD_NUMBER: _builtins.int
+    INCOMPLETE_PARTS_FIELD_NUMBER: _builtins.int
+    BELTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def last_frames(self) -> _containers.MessageMap[_builtins.str, Global___Findings]:
         """By line-scan camera, what its latest frame showed, with rows counted from that frame's lower edge."""
+
+    @_builtins.property
+    def open_parts(self) -> _containers.MessageMap[_builtins.str, Global___OpenPart]:
+        """By part id."""
+
+    @_builtins.property
+    def incomplete_parts(self) -> _containers.MessageMap[_builtins.str, Global___IncompletePart]:
+        """By part id, for a while after the verdict."""
+
+    @_builtins.property
+    def belts(self) -> _containers.MessageMap[_builtins.str, _belts_pb2.BeltState]:
+        """By camera and lane."""
 
     def __init__(
         self,
         *,
         last_frames: _abc.Mapping[_builtins.str, Global___Findings] | None = ...,
+        open_parts: _abc.Mapping[_builtins.str, Global___OpenPart] | None = ...,
+        incomplete_parts: _abc.Mapping[_builtins.str, Global___IncompletePart] | None = ...,
+        belts: _abc.Mapping[_builtins.str, _belts_pb2.BeltState] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["last_frames", b"last_frames"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["belts", b"belts", "incomplete_parts", b"incomplete_parts", "last_frames", b"last_frames", "open_parts", b"open_parts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TrackerState: _TypeAlias = TrackerState  # noqa: Y015
+
+@_typing.final
+class OpenPart(_message.Message):
+    """A part that waits for more views."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VIEWS_FIELD_NUMBER: _builtins.int
+    SETUP_FIELD_NUMBER: _builtins.int
+    LOT_FIELD_NUMBER: _builtins.int
+    OPENED_AT_FIELD_NUMBER: _builtins.int
+    lot: _builtins.str
+    @_builtins.property
+    def views(self) -> _containers.RepeatedCompositeFieldContainer[_results_pb2.View]: ...
+    @_builtins.property
+    def setup(self) -> Global___Setup:
+        """It keeps the one that it began with, whatever the line changes to."""
+
+    @_builtins.property
+    def opened_at(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        views: _abc.Iterable[_results_pb2.View] | None = ...,
+        setup: Global___Setup | None = ...,
+        lot: _builtins.str = ...,
+        opened_at: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["opened_at", b"opened_at", "setup", b"setup"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lot", b"lot", "opened_at", b"opened_at", "setup", b"setup", "views", b"views"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OpenPart: _TypeAlias = OpenPart  # noqa: Y015
+
+@_typing.final
+class IncompletePart(_message.Message):
+    """A part that got its verdict without some of its views."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULT_ID_FIELD_NUMBER: _builtins.int
+    MISSING_CAMERAS_FIELD_NUMBER: _builtins.int
+    CLOSED_AT_FIELD_NUMBER: _builtins.int
+    result_id: _builtins.str
+    @_builtins.property
+    def missing_cameras(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def closed_at(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        result_id: _builtins.str = ...,
+        missing_cameras: _abc.Iterable[_builtins.str] | None = ...,
+        closed_at: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["closed_at", b"closed_at"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed_at", b"closed_at", "missing_cameras", b"missing_cameras", "result_id", b"result_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___IncompletePart: _TypeAlias = IncompletePart  # noqa: Y015
 
 @_typing.final
 class TrackRequest(_message.Message):
@@ -202,6 +410,12 @@ class TrackRequest(_message.Message):
     STATE_FIELD_NUMBER: _builtins.int
     FRAMES_FIELD_NUMBER: _builtins.int
     FINDINGS_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    NOW_FIELD_NUMBER: _builtins.int
+    CAUGHT_UP_FIELD_NUMBER: _builtins.int
+    line: _builtins.str
+    caught_up: _builtins.bool
+    """No frame is waiting that is as old as these, so a view that has not come is missing and not just queued."""
     @_builtins.property
     def state(self) -> Global___TrackerState: ...
     @_builtins.property
@@ -210,16 +424,21 @@ class TrackRequest(_message.Message):
 
     @_builtins.property
     def findings(self) -> Global___FindingsBatch: ...
+    @_builtins.property
+    def now(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
         state: Global___TrackerState | None = ...,
         frames: _abc.Iterable[_frames_pb2.Frame] | None = ...,
         findings: Global___FindingsBatch | None = ...,
+        line: _builtins.str = ...,
+        now: _timestamp_pb2.Timestamp | None = ...,
+        caught_up: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "state", b"state"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "now", b"now", "state", b"state"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "frames", b"frames", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caught_up", b"caught_up", "findings", b"findings", "frames", b"frames", "line", b"line", "now", b"now", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -231,23 +450,55 @@ class TrackResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class JoinedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     STATE_FIELD_NUMBER: _builtins.int
     RESULTS_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    JOINED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def state(self) -> Global___TrackerState: ...
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[_results_pb2.Result]:
         """The finished parts. Position, attempt and evidence are filled in when they are recorded."""
 
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedCompositeFieldContainer[_notes_pb2.Note]:
+        """Views that came late."""
+
+    @_builtins.property
+    def joined(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By frame id, the result that a view of a part with several belongs to, or will."""
+
     def __init__(
         self,
         *,
         state: Global___TrackerState | None = ...,
         results: _abc.Iterable[_results_pb2.Result] | None = ...,
+        notes: _abc.Iterable[_notes_pb2.Note] | None = ...,
+        joined: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["state", b"state"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["results", b"results", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["joined", b"joined", "notes", b"notes", "results", b"results", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

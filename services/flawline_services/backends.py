@@ -11,6 +11,7 @@ from flawline.v1.frames_pb2 import Frame
 from flawline_services.bus import MAX_IMAGE_BYTES, Bus, open_bus
 from flawline_services.evidence import move_to_store
 from flawline_services.index import Index, open_index
+from flawline_services.notes import Notes
 from flawline_services.plant import Plant
 from flawline_services.store import Store, open_store
 
@@ -20,6 +21,10 @@ class Backends:
     store: Store
     index: Index
     bus: Bus
+
+    @property
+    def notes(self) -> Notes:
+        return Notes(self.store, self.index)
 
     def submit(self, line: str, frames: Sequence[Frame], only_copy: bool) -> None:
         for frame in frames:

@@ -7,7 +7,7 @@ result points at its bytes in it. A large frame is an object of its own.
 import hashlib
 import io
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
@@ -17,7 +17,7 @@ from flawline.images import decode, encode_jpeg, suffix_of
 from flawline.preprocessing import Preprocessing
 from flawline.threads import map_ordered
 from flawline.v1.frames_pb2 import Frame
-from flawline.v1.results_pb2 import VERDICT_OK, Evidence, Result
+from flawline.v1.results_pb2 import VERDICT_OK, Evidence, View
 from flawline_services import messages
 from flawline_services.names import slug
 from flawline_services.store import Store
@@ -44,42 +44,48 @@ def read_evidence(evidence: Evidence, store: Store) -> bytes:
     return content
 
 
-def keep_evidence(
-    frames: Sequence[Frame], results: Sequence[Result], preprocessing: Preprocessing, store: Store
-) -> None:
-    """Store each frame, and an annotated picture of each part that is not OK. The results get to point at them."""
-    pairs = list(zip(frames, results, strict=True))
-    files: list[tuple[Evidence, str, bytes]] = []
-    for (frame, result), picture in zip(pairs, map_ordered(partial(_draw, preprocessing, store), pairs), strict=True):
-        name = slug(result.result_id)
+def keep_evidence(frames: Sequence[Frame], views: Iterable[View], preprocessing: Preprocessing, store: Store) -> None:
+    """Store the frames that some view shows, and an annotated picture of each view that is not OK.
+
+    The views get to point at them. Those of other frames are left as they are.
+    """
+    by_id = {frame.frame_id: frame for frame in frames}
+    pairs = [(by_id[view.frame_id], view) for view in views if view.frame_id in by_id]
+    draw = partial(_draw, preprocessing, store)
+    files: dict[str, tuple[bytes, list[Evidence]]] = {}
+    for (frame, view), picture in zip(pairs, map_ordered(draw, pairs), strict=True):
+        name = slug(frame.frame_id)
         if frame.object_key:
-            result.image.key, result.image.sha256 = frame.object_key, frame.sha256
+            view.image.key, view.image.sha256 = frame.object_key, frame.sha256
         elif frame.HasField("image"):
-            files.append((result.image, name + suffix_of(image := frame.image), image))
+            files.setdefault(name + suffix_of(image := frame.image), (image, []))[1].append(view.image)
         if picture:
-            files.append((result.annotated, f"{name}.annotated.jpg", picture))
+            place = f"-{view.region.left:.0f}-{view.region.top:.0f}" if view.HasField("region") else ""
+            files.setdefault(f"{name}{place}.annotated.jpg", (picture, []))[1].append(view.annotated)
     if not files:
         return
 
     now, buffer = datetime.now(UTC), io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for evidence, name, content in files:
+        for name, (content, pointers) in files.items():
             archive.writestr(zipfile.ZipInfo(name, now.timetuple()[:6]), content)
-            evidence.offset, evidence.length = buffer.tell() - len(content), len(content)
-            evidence.sha256 = hashlib.sha256(content).hexdigest()
+            for evidence in pointers:
+                evidence.offset, evidence.length = buffer.tell() - len(content), len(content)
+                evidence.sha256 = hashlib.sha256(content).hexdigest()
     pack = buffer.getvalue()
     key = f"evidence/{slug(frames[0].line)}/{now:%Y-%m-%d/%H/%M%S}-{hashlib.sha256(pack).hexdigest()[:16]}.zip"
     store.put(key, pack)
-    for evidence, _, _ in files:
-        evidence.key = key
+    for _, pointers in files.values():
+        for evidence in pointers:
+            evidence.key = key
 
 
-def _draw(preprocessing: Preprocessing, store: Store, pair: tuple[Frame, Result]) -> bytes | None:
-    frame, result = pair
-    if result.verdict == VERDICT_OK:
+def _draw(preprocessing: Preprocessing, store: Store, pair: tuple[Frame, View]) -> bytes | None:
+    frame, view = pair
+    if view.verdict == VERDICT_OK:
         return None
     try:
         pixels = preprocessing.to_8_bits(decode(image_of(frame, store)), frame.bit_depth or None)
     except (ImageError, KeyError):
         return None
-    return encode_jpeg(annotate(pixels, messages.VERDICTS[result.verdict], messages.defects_of(result)), 85)
+    return encode_jpeg(annotate(pixels, messages.VERDICTS[view.verdict], messages.defects_of(view)), 85)

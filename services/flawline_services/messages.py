@@ -3,14 +3,15 @@
 from typing import Any
 
 import numpy as np
+from google.protobuf import json_format
 
 from flawline.detections import Detections
 from flawline.errors import ImageError
 from flawline.preprocessing import Prepared
 from flawline.v1 import results_pb2
-from flawline.v1.results_pb2 import Evidence, Result
+from flawline.v1.results_pb2 import Box, Evidence, Point, Result, View
 from flawline.v1.stages_pb2 import Findings, PreparedFrame
-from flawline.verdicts import Defect, Judgement, Verdict, result_json
+from flawline.verdicts import Defect, Verdict, result_json
 
 VERDICT_NUMBERS = {verdict: results_pb2.Verdict.Value(f"VERDICT_{verdict}") for verdict in Verdict}
 VERDICTS: dict[int, Verdict] = {number: verdict for verdict, number in VERDICT_NUMBERS.items()}
@@ -49,27 +50,57 @@ def unpack_findings(found: Findings) -> Detections | ImageError:
     return Detections(np.reshape(found.boxes[:], (-1, 5)), np.array(found.scores[:]), np.array(found.class_ids[:], int))
 
 
-def set_judgement(result: Result, judgement: Judgement) -> None:
-    result.verdict, result.reason = VERDICT_NUMBERS[judgement.verdict], judgement.reason
-    if judgement.score is not None:
-        result.score = judgement.score
-    for defect in judgement.defects:
-        message = result.defects.add(label=defect.label, score=defect.score)
-        message.box.left, message.box.top, message.box.right, message.box.bottom = defect.box
-        for x, y in defect.polygon:
-            message.polygon.add(x=x, y=y)
+def pack_defect(defect: Defect, camera: str = "") -> results_pb2.Defect:
+    left, top, right, bottom = defect.box
+    return results_pb2.Defect(
+        label=defect.label,
+        score=defect.score,
+        box=Box(left=left, top=top, right=right, bottom=bottom),
+        polygon=[Point(x=x, y=y) for x, y in defect.polygon],
+        camera=camera or defect.camera,
+        length_mm=defect.length_mm,
+        area_mm2=defect.area_mm2,
+        zones=defect.zones,
+        inside=defect.inside,
+    )
 
 
-def defects_of(result: Result) -> list[Defect]:
-    return [
-        Defect(
-            defect.label,
-            defect.score,
-            ((box := defect.box).left, box.top, box.right, box.bottom),
-            tuple((point.x, point.y) for point in defect.polygon),
-        )
-        for defect in result.defects
-    ]
+def unpack_defect(defect: results_pb2.Defect) -> Defect:
+    measured = defect.HasField("length_mm")
+    return Defect(
+        defect.label,
+        defect.score,
+        _edges(defect.box),
+        tuple((point.x, point.y) for point in defect.polygon),
+        defect.length_mm if measured else None,
+        defect.area_mm2 if measured else None,
+        tuple(defect.zones),
+        tuple(defect.inside),
+        defect.camera,
+    )
+
+
+def defects_of(judged: Result | View) -> list[Defect]:
+    return [unpack_defect(defect) for defect in judged.defects]
+
+
+def add_only_view(result: Result) -> Result:
+    """Brings a result of format version 1, which was one frame, up to date."""
+    view = result.views.add(frame_id=result.result_id)
+    shared = (
+        "camera",
+        "source",
+        "sequence",
+        "captured_at",
+        "verdict",
+        "reason",
+        "score",
+        "defects",
+        "image",
+        "annotated",
+    )
+    view.MergeFrom(View(**{field.name: value for field, value in result.ListFields() if field.name in shared}))
+    return result
 
 
 def to_json(result: Result) -> dict[str, Any]:
@@ -83,14 +114,66 @@ def to_json(result: Result) -> dict[str, Any]:
         "position": result.position,
         "line": result.line,
         "product": result.product,
+        "lot": result.lot,
         "camera": result.camera,
         "attempt": result.attempt,
         "sequence": result.sequence,
+        "specification": result.specification,
+        "anomaly_model": result.anomaly_model,
         "captured_at": result.captured_at.ToJsonString(),
         "decided_at": result.decided_at.ToJsonString(),
+        "deadline_at": result.deadline_at.ToJsonString() if result.HasField("deadline_at") else None,
+        "late": result.late,
+        "stage_ms": {stage: round(result.stage_ms[stage], 2) for stage in sorted(result.stage_ms)},
         "image": _evidence_json(result.image),
         "annotated": _evidence_json(result.annotated),
+        "views": [_view_json(view) for view in result.views],
     }
+
+
+def from_json(fields: dict[str, Any]) -> Result:
+    result = json_format.ParseDict(_as_protobuf_json(fields), Result())
+    return result if "views" in fields else add_only_view(result)
+
+
+def _view_json(view: View) -> dict[str, Any]:
+    return {
+        "frame_id": view.frame_id,
+        "camera": view.camera,
+        "source": view.source,
+        "sequence": view.sequence,
+        "captured_at": view.captured_at.ToJsonString(),
+        "verdict": VERDICTS[view.verdict],
+        "reason": view.reason,
+        "score": view.score if view.HasField("score") else None,
+        "defects": [defect.to_json() for defect in defects_of(view)],
+        "faint": [unpack_defect(defect).to_json() for defect in view.faint],
+        "image": _evidence_json(view.image),
+        "annotated": _evidence_json(view.annotated),
+        "width": view.width,
+        "height": view.height,
+        "bit_depth": view.bit_depth,
+        "region": _edges(view.region) if view.HasField("region") else None,
+        "brightness": round(view.brightness, 2),
+        "sharpness": round(view.sharpness, 4),
+    }
+
+
+def _as_protobuf_json(value: Any, name: str = "") -> Any:
+    """Ours differs in how it writes verdicts, boxes and points."""
+    if name == "verdict":
+        return f"VERDICT_{value}"
+    if name in ("box", "region") and value:
+        return dict(zip(("left", "top", "right", "bottom"), value, strict=True))
+    if name == "polygon":
+        return [{"x": x, "y": y} for x, y in value]
+    if isinstance(value, dict):
+        return {key: _as_protobuf_json(item, key) for key, item in value.items()}
+    return [_as_protobuf_json(item) for item in value] if isinstance(value, list) else value
+
+
+def _edges(box: Box) -> tuple[float, ...]:
+    return box.left, box.top, box.right, box.bottom
 
 
 def _evidence_json(evidence: Evidence) -> dict[str, Any] | None:

@@ -22,9 +22,10 @@ from flawline_services.index import open_index
 from flawline_services.ingest import check_source
 from flawline_services.ingest.live import open_camera
 from flawline_services.plant import Camera, Plant
-from flawline_services.plant.schema import Kafka
+from flawline_services.plant.servers import Kafka
 from flawline_services.registry import Registry
 from flawline_services.retrying import describe
+from flawline_services.shelf import check_product, classes_of
 from flawline_services.store import Store, open_store
 
 
@@ -55,6 +56,11 @@ def probe(plant: Plant) -> Iterator[Finding]:
         first = plant.products[product].model
         file = Registry(stores[0], product).live(first, register=False) if stores else ModelFile.read(first)
         models[product] = Model(file)
+        models[product].check()
+        section = plant.products[product]
+        anomaly = ModelFile.read(section.anomaly_model) if section.anomaly_model else None
+        versions = Registry(stores[0], product).versions() if stores else []
+        check_product(product, section, classes_of(file, versions), anomaly)
         return f"{file.hash[:19]}, {file.graph.precision}, finds {', '.join(file.card.classes)}"
 
     yield _attempt("store", store)
@@ -75,7 +81,7 @@ def _attempt(subject: str, look: Callable[[], str]) -> Finding:
     try:
         return Finding(subject, True, look())
     except Exception as error:
-        return Finding(subject, False, str(error) if isinstance(error, FlawlineError | OSError) else describe(error))
+        return Finding(subject, False, str(error) if isinstance(error, OSError) else describe(error))
 
 
 def _kafka(settings: Kafka) -> str:

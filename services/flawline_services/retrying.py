@@ -3,7 +3,11 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from flawline.errors import FlawlineError
 
 log = logging.getLogger(__name__)
 
@@ -42,5 +46,20 @@ def keep_trying(what: str, work: Callable[[], object], stop: threading.Event) ->
         return
 
 
+@contextmanager
+def running_loop(what: str, loop: Callable[[threading.Event], object]) -> Iterator[None]:
+    """Run `loop` on a thread, again after each failure. On leaving, its event is set and it is waited for."""
+    stop = threading.Event()
+    thread = threading.Thread(target=keep_trying, args=[what, partial(loop, stop), stop], name=what, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
 def describe(error: Exception) -> str:
+    if isinstance(error, FlawlineError):
+        return str(error)
     return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"

@@ -14,10 +14,10 @@ from flawline_services.gateway import running_gateway
 from flawline_services.ingest import check_source, ingest
 from flawline_services.ingest.feed import Feed
 from flawline_services.messages import VERDICTS
-from flawline_services.plant import Plant
-from flawline_services.registry import Registry
+from flawline_services.plant import Line, Plant
 from flawline_services.retrying import keep_trying
-from flawline_services.serve.cluster import running_on_ray
+from flawline_services.serve.hosting import running_on_ray
+from flawline_services.shelf import stock_shelf
 from flawline_services.stages import Stages
 from flawline_services.worker import running_workers
 
@@ -47,10 +47,13 @@ class RunningPlant:
         def wait() -> None:
             while not self._stop.wait(0.05):
                 used_up = not any(camera.is_alive() for camera in self.cameras)
-                if used_up and not any(self.backends.bus.backlog(line.name) for line in self.plant.lines):
+                if used_up and not any(map(self._is_busy, self.plant.lines)):
                     return
 
         keep_trying("Asking the bus what is left", wait, self._stop)
+
+    def _is_busy(self, line: Line) -> bool:
+        return bool(self.backends.bus.backlog(line.name) or self.backends.index.checkpoint(line.name).state.open_parts)
 
     def count_recorded(self) -> None:
         counts = self.backends.index.count_verdicts(ResultFilter(), after=self._started_after)
@@ -64,9 +67,9 @@ def running_plant(
     """With `until_idle`, a folder counts as used up once every file in it is taken, and a stream once it ends."""
     if set(services) != set(Service) and not plant.kafka:
         raise FlawlineError("Services can run apart only with `kafka` in the plant file.")
-    cameras = [(line.name, camera) for line in plant.lines for camera in line.cameras if Service.INGEST in services]
+    cameras = [(line, camera) for line in plant.lines for camera in line.cameras if Service.INGEST in services]
     for line, camera in cameras:
-        check_source(line, camera)
+        check_source(line.name, camera)
 
     with ExitStack() as stack:
         backends = stack.enter_context(open_backends(plant))
@@ -85,15 +88,13 @@ def running_plant(
 
 
 def _start_inspection(plant: Plant, backends: Backends, stack: ExitStack) -> dict[str, str]:
-    products = dict.fromkeys(line.product for line in plant.lines)
-    files = {name: Registry(backends.store, name).live(plant.products[name].model) for name in products}
+    models = {product: stock_shelf(plant, product, backends.store).model for product in plant.products}
     if plant.ray:
         log.info("Starting Ray Serve.")
-        stack.enter_context(running_on_ray(plant, plant.ray.address, files))
+        stack.enter_context(running_on_ray(plant, plant.ray))
     else:
-        stages = {name: Stages.in_process(file, backends.store) for name, file in files.items()}
-        stack.enter_context(running_workers(plant, stages, backends))
-    return {name: file.hash for name, file in files.items()}
+        stack.enter_context(running_workers(plant, Stages.in_process(plant, backends.store), backends))
+    return models
 
 
 def _stop_cameras(cameras: list[threading.Thread], stop: threading.Event) -> None:

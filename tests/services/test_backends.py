@@ -15,18 +15,16 @@ from kafka import KafkaProducer
 from flawline import FlawlineError
 from flawline.images import decode, encode_png
 from flawline.modelfile import ModelFile
-from flawline.v1.frames_pb2 import Frame, FrameBatch
+from flawline.v1.frames_pb2 import Frame
 from flawline.v1.inspection_pb2 import ResultFilter
 from flawline.v1.results_pb2 import VERDICT_NG, VERDICT_OK, Result
-from flawline.v1.stages_pb2 import TrackerState
 from flawline_services.backends import open_backends
 from flawline_services.bus import open_bus
 from flawline_services.evidence import read_evidence
+from flawline_services.index.queries import Batch
 from flawline_services.index.tables import metadata
 from flawline_services.registry import Registry
-from flawline_services.stages import Stages
-from flawline_services.worker import LineWorker
-from tests.helpers import judgement, recorded, run_until_idle, wait_for
+from tests.helpers import judgement, recorded, run_until_idle, wait_for, worker_of
 
 
 @pytest.fixture
@@ -59,7 +57,7 @@ def test_the_migrations_lead_to_the_tables(backends):
 def test_racing_writers_get_one_winner_each_and_positions_without_gaps(backends):
     def record(start):
         new = [Result(result_id=str(n), line="a", part_id=f"p{n % 5}") for n in range(start, start + 10)]
-        return backends.index.record("a", new, TrackerState(), [])
+        return backends.index.record("a", Batch(new))
 
     with ThreadPoolExecutor(4) as pool:
         winners = [result for won in pool.map(record, [0, 5, 0, 10, 5, 10]) for result in won]
@@ -71,7 +69,7 @@ def test_racing_writers_get_one_winner_each_and_positions_without_gaps(backends)
 def test_filters_combine(backends):
     for n, (line, verdict) in enumerate([("a", VERDICT_OK), ("a", VERDICT_NG), ("b'; --", VERDICT_NG)]):
         result = Result(result_id=str(n), line=line, part_id="p", verdict=verdict, decided_at={"seconds": 100 + n})
-        backends.index.record(line, [result], TrackerState(), [])
+        backends.index.record(line, Batch([result]))
 
     def ids(**wanted):
         return [result.result_id for result in backends.index.every(ResultFilter(**wanted))]
@@ -99,7 +97,6 @@ def test_frames_come_again_until_committed_even_after_a_restart(plant):
 def test_a_failure_at_any_step_of_the_commit_loses_and_doubles_nothing(plant, backends, model, good, bad, step):
     heard = []
     backends.bus.listen(heard.extend)
-    stages = Stages.in_process(model.file, backends.store)
     batch = frames(good, bad, b"")
     owner, method, when = {
         "images": (backends.store, "put", lambda key, _: key.startswith("evidence/")),
@@ -116,8 +113,8 @@ def test_a_failure_at_any_step_of_the_commit_loses_and_doubles_nothing(plant, ba
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ConnectionError):
         patch.setattr(owner, method, failing)
-        LineWorker(plant.lines[0], stages, backends).commit(batch)
-    successor = LineWorker(plant.lines[0], stages, backends)
+        worker_of(plant, backends).commit(batch)
+    successor = worker_of(plant, backends)
     successor.commit(batch[:1])  # a replay need not form the same batches
     successor.commit([*batch, batch[1]])
 
@@ -136,7 +133,7 @@ def test_a_failure_at_any_step_of_the_commit_loses_and_doubles_nothing(plant, ba
 
 
 def test_evidence_opens_as_a_zip_with_pictures_of_the_parts_that_are_not_ok(plant, backends, model, good, bad):
-    LineWorker(plant.lines[0], Stages.in_process(model.file, backends.store), backends).commit(frames(good, bad, b"?"))
+    worker_of(plant, backends).commit(frames(good, bad, b"?"))
     (key,) = backends.store.keys("evidence")
     archive = zipfile.ZipFile(io.BytesIO(backends.store.get(key)))
     assert archive.namelist() == ["id0.jpg", "id1.jpg", "id1.annotated.jpg", "id2.bin"]
@@ -149,7 +146,7 @@ def test_a_frame_too_large_for_kafka_goes_by_key(plant, backends, model, bad):
     backends.submit("a", frames(large), only_copy=True)
     with backends.bus.consume("a") as consumer:
         (frame,) = wait_for(consumer.poll)
-    LineWorker(plant.lines[0], Stages.in_process(model.file, backends.store), backends).commit([frame])
+    worker_of(plant, backends).commit([frame])
     assert frame.ByteSize() < 1000
     assert judgement(recorded(plant)[0]) == judgement(model.inspect(large))
     assert read_evidence(backends.index.find(["id0"])[0].image, backends.store) == large
@@ -164,19 +161,13 @@ def test_a_stray_record_on_a_frames_topic_is_recorded_and_blocks_nothing(plant, 
     assert [result["verdict"] for result in run_until_idle(plant)] == ["NOT_INSPECTED", "OK"]
 
 
-def test_a_detector_refuses_frames_prepared_for_another_model(model, other_model_path, good):
-    ours, other = (Stages.in_process(file, None) for file in (model.file, ModelFile.read(other_model_path)))
-    with pytest.raises(ValueError, match="reached the detector of"):
-        other.detect(ours.preprocess(ours.model, FrameBatch(frames=frames(good))))
-
-
 def test_a_model_changes_only_by_promotion(backends, model, model_path, other_model_path):
     registry, other = Registry(backends.store, "Flansch/Ü"), ModelFile.read(other_model_path)
     assert registry.live(model_path).hash == model.hash
     with pytest.raises(FlawlineError, match="flawline models promote"):
         registry.live(other_model_path)
-    registry.promote(other)
+    registry.promote(other, "tester")
     assert registry.live(model_path).hash == registry.live(other_model_path).hash == other.hash
-    assert registry.rollback().hash == registry.live(model_path).hash == model.hash
+    assert registry.rollback("tester").model == registry.live(model_path).hash == model.hash
     with pytest.raises(FlawlineError, match="no earlier model"):
-        registry.rollback()
+        registry.rollback("tester")

@@ -10,7 +10,7 @@ import pytest
 
 from flawline_services.ingest import live
 from flawline_services.ingest.feed import Feed
-from flawline_services.plant import Camera, load_plant
+from flawline_services.plant import Camera, Line, load_plant
 from flawline_services.stack.programs import conda_programs
 from tests.helpers import flanges, flawline, in_background, printed, recorded, wait_for, write_video
 from tests.servers import skipping_if_unavailable
@@ -98,7 +98,9 @@ def numbered(number):
 
 
 def frames_of(camera, pause_after_each_parcel=0.0):
-    feed = Feed("a", Camera(name="top", timeout_s=0.5), None, threading.Event(), until_idle=True)
+    feed = Feed(
+        Line(name="a", product="p"), Camera(name="top", timeout_s=0.5), None, threading.Event(), until_idle=True
+    )
     for parcel in live.LiveSource(feed, "test", camera).parcels():
         yield from parcel
         time.sleep(pause_after_each_parcel)

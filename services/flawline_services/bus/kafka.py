@@ -18,7 +18,7 @@ from flawline.v1.frames_pb2 import Frame
 from flawline.v1.results_pb2 import Result
 from flawline_services.bus import BATCH_FRAMES, Listener
 from flawline_services.names import identity, slug
-from flawline_services.plant.schema import Kafka
+from flawline_services.plant.servers import Kafka
 from flawline_services.retrying import keep_trying
 
 _MAX_RESULT_BYTES = 900_000  # a broker takes 1 MB by default
@@ -158,5 +158,6 @@ def _within_limit(result: Result) -> bytes:
     if result.ByteSize() > _MAX_RESULT_BYTES:
         result = Result.FromString(result.SerializeToString())
         while result.ByteSize() > _MAX_RESULT_BYTES:
-            del result.defects[len(result.defects) // 2 :]
+            for defects in (result.defects, *(view.defects for view in result.views)):
+                del defects[len(defects) // 2 :]
     return result.SerializeToString()

@@ -42,8 +42,9 @@ class InspectionService(InspectionServiceServicer):
     def announce(self, results: Sequence[Result]) -> None:
         """Call on the event loop with each batch of verdicts from the bus."""
         for result in results:
-            for waiter in self._awaited.pop(result.result_id, ()):
-                waiter.set_result(result)
+            for view in result.views:
+                for waiter in self._awaited.pop(view.frame_id, ()):
+                    waiter.set_result(result)
         self._news.set()
         self._news = asyncio.Event()
 
@@ -141,20 +142,21 @@ class InspectionService(InspectionServiceServicer):
             waiters.discard(waiter)
             if not waiters and self._awaited.get(frame.frame_id) is waiters:
                 del self._awaited[frame.frame_id]
-        if (result.image.sha256, result.part_id) != (frame.sha256, frame.part_id):
+        others = (view.frame_id == frame.frame_id and view.image.sha256 != frame.sha256 for view in result.views)
+        if any(others) or result.part_id != frame.part_id:
             raise RefusedError("idempotency_key", "was used for another image or part", grpc.StatusCode.ALREADY_EXISTS)
         return result
 
     def _submit(self, frame: Frame) -> Result | None:
         """Returns the recorded result if the request is a repeat."""
         frame.sha256 = hashlib.sha256(frame.image).hexdigest()
-        if recorded := self._index.find([frame.frame_id]):
-            return recorded[0]
+        if recorded := self._index.result_of_frame(frame.frame_id):
+            return recorded
         self._backends.submit(frame.line, [frame], only_copy=True)
         return None
 
-    async def _recorded(self, result_id: str) -> Result | None:
-        return next(iter(await asyncio.to_thread(self._index.find, [result_id])), None)
+    async def _recorded(self, frame_id: str) -> Result | None:
+        return await asyncio.to_thread(self._index.result_of_frame, frame_id)
 
 
 def _frame(request: api.InspectRequest, camera: Camera | None) -> Frame:

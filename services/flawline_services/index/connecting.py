@@ -7,11 +7,10 @@ from sqlalchemy import URL, Engine, create_engine, event, inspect, make_url, tex
 from sqlalchemy.exc import DBAPIError
 
 from flawline.errors import FlawlineError
+from flawline_services.index.migrations import REVISION
 from flawline_services.index.queries import Index
 from flawline_services.plant import Plant
-from flawline_services.plant.schema import Database
-
-REVISION = "1"
+from flawline_services.plant.servers import Database
 
 _MIGRATION_LOCK = 0x666C6177  # any number that all services agree on
 

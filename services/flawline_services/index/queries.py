@@ -1,16 +1,18 @@
 """Everything that is asked of the index."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from sqlalchemy import ColumnElement, Connection, Engine, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from flawline.v1.inspection_pb2 import ResultFilter
+from flawline.v1.notes_pb2 import Note
 from flawline.v1.results_pb2 import Result
 from flawline.v1.stages_pb2 import TrackerState
-from flawline_services.index.tables import commit_order, files, lines, results
+from flawline_services.index.tables import commit_order, files, frames, lines, notes, results
+from flawline_services.names import identity
 
 _PAGE = 1000
 
@@ -21,12 +23,29 @@ class Checkpoint:
 
     positions: range
     state: TrackerState
+    revision: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What is recorded in one transaction."""
+
+    results: Sequence[Result]
+    state: TrackerState = field(default_factory=TrackerState)
+    frames: Mapping[str, str] = field(default_factory=dict)  # rows of that table
+    file_stamps: Collection[str] = ()
+    notes: Sequence[Note] = ()
+    revision: int | None = None  # of the checkpoint that it follows from
+
+
+class OvertakenError(Exception):
+    """Another worker has recorded a batch of the line meanwhile, so this one's state is out of date."""
 
 
 class Index:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self._insert = postgresql.insert if engine.name == "postgresql" else sqlite.insert
+        self.insert = postgresql.insert if engine.name == "postgresql" else sqlite.insert
 
     def __str__(self) -> str:
         url = self.engine.url
@@ -35,39 +54,47 @@ class Index:
     def close(self) -> None:
         self.engine.dispose()
 
-    def record(
-        self, line: str, new: Sequence[Result], state: TrackerState, file_stamps: Collection[str]
-    ) -> list[Result]:
+    def record(self, line: str, batch: Batch) -> list[Result]:
         """Give positions and attempts to the results whose id has none yet, and return those: the winners."""
         with self.engine.begin() as connection:
             take_turn = commit_order.update().values(last_position=commit_order.c.last_position)
             last = connection.execute(take_turn.returning(commit_order.c.last_position)).scalar_one()
-            self._add_stamps(connection, file_stamps)
-            taken = set(connection.scalars(select(results.c.result_id).where(_has_id([r.result_id for r in new]))))
-            winners = [result for result in new if result.result_id not in taken]
-            if not winners:
-                return []
+            ids = [result.result_id for result in batch.results]
+            taken = set(connection.scalars(select(results.c.result_id).where(_has_id(ids))))
+            winners = [result for result in batch.results if result.result_id not in taken]
             attempts = _attempts_so_far(connection, line, [result.part_id for result in winners])
             for position, result in enumerate(winners, last + 1):
                 attempts[result.part_id] += 1
                 result.position, result.attempt = position, attempts[result.part_id]
-            connection.execute(results.insert(), [_row(result) for result in winners])
-            connection.execute(commit_order.update().values(last_position=winners[-1].position))
-            stand = {
-                "first_position": winners[0].position,
-                "last_position": winners[-1].position,
-                "tracker_state": state.SerializeToString(),
-            }
-            insert = self._insert(lines).values(line=line, **stand)
-            connection.execute(insert.on_conflict_do_update(index_elements=["line"], set_=stand))
+            self._move_on(connection, line, batch, winners)
+            self._add(connection, replace(batch, results=winners))
         return winners
+
+    def restore(self, batch: Batch) -> None:
+        """For results that have their positions and attempts."""
+        with self.engine.begin() as connection:
+            self._add(connection, batch)
+
+    def add_notes(self, new: Sequence[Note]) -> None:
+        self.restore(Batch([], notes=new))
 
     def checkpoint(self, line: str) -> Checkpoint:
         with self.engine.connect() as connection:
             row = connection.execute(select(lines).where(lines.c.line == line)).first()
         if not row:
-            return Checkpoint(range(0), TrackerState())
-        return Checkpoint(range(row.first_position, row.last_position + 1), TrackerState.FromString(row.tracker_state))
+            return Checkpoint(range(0), TrackerState(), 0)
+        positions = range(row.first_position, row.last_position + 1)
+        return Checkpoint(positions, TrackerState.FromString(row.tracker_state), row.revision)
+
+    def taken(self, frame_ids: Collection[str]) -> dict[str, str]:
+        """For each of these frames that the tracker has had, the id that its part's result has or will have."""
+        alone = select(results.c.result_id, results.c.result_id).where(_has_id(frame_ids))
+        joined = select(frames).where(frames.c.frame_id.in_(frame_ids))
+        with self.engine.connect() as connection:
+            return dict(connection.execute(alone.union_all(joined)).all())
+
+    def result_of_frame(self, frame_id: str) -> Result | None:
+        return next(iter(self.find(self.taken([frame_id]).values())), None)
 
     def find(self, result_ids: Collection[str]) -> list[Result]:
         return self._select(_has_id(result_ids))
@@ -104,12 +131,33 @@ class Index:
             }
 
     def add_stamps(self, stamps: Collection[str]) -> None:
-        with self.engine.begin() as connection:
-            self._add_stamps(connection, stamps)
+        self.restore(Batch([], file_stamps=stamps))
 
-    def _add_stamps(self, connection: Connection, stamps: Collection[str]) -> None:
-        if stamps:
-            connection.execute(self._insert(files).on_conflict_do_nothing(), [{"stamp": s} for s in sorted(stamps)])
+    def _move_on(self, connection: Connection, line: str, batch: Batch, winners: Sequence[Result]) -> None:
+        stand: dict[str, object] = {"tracker_state": batch.state.SerializeToString()}
+        if winners:
+            stand |= {"first_position": winners[0].position, "last_position": winners[-1].position}
+        first = {"line": line, "first_position": 0, "last_position": -1, "revision": 1}
+        insert = self.insert(lines).values(first | stand)
+        upsert = insert.on_conflict_do_update(index_elements=["line"], set_=stand | {"revision": lines.c.revision + 1})
+        revision = connection.execute(upsert.returning(lines.c.revision)).scalar_one()
+        if batch.revision not in (None, revision - 1):
+            raise OvertakenError(f"another worker has taken over {line}")
+
+    def _add(self, connection: Connection, batch: Batch) -> None:
+        if batch.results:
+            connection.execute(results.insert(), [_row(result) for result in batch.results])
+            last = max(result.position for result in batch.results)
+            connection.execute(
+                commit_order.update().where(commit_order.c.last_position < last).values(last_position=last)
+            )
+        for table, rows in (
+            (files, [{"stamp": stamp} for stamp in sorted(batch.file_stamps)]),
+            (frames, [{"frame_id": frame, "result_id": result} for frame, result in batch.frames.items()]),
+            (notes, [_note_row(note) for note in batch.notes]),
+        ):
+            if rows:
+                connection.execute(self.insert(table).on_conflict_do_nothing(), rows)
 
     def _select(
         self, *where: ColumnElement[bool], limit: int | None = None, newest_first: bool = False
@@ -125,8 +173,8 @@ def _has_id(result_ids: Collection[str]) -> ColumnElement[bool]:
 
 
 def _matching(wanted: ResultFilter) -> list[ColumnElement[bool]]:
-    named = {"line": wanted.line, "product": wanted.product, "part_id": wanted.part_id, "verdict": wanted.verdict}
-    where = [results.c[column] == value for column, value in named.items() if value]
+    named = ("line", "product", "part_id", "verdict", "lot", "model")
+    where = [results.c[column] == value for column in named if (value := getattr(wanted, column))]
     if wanted.HasField("since"):
         where.append(results.c.decided_us >= wanted.since.ToMicroseconds())
     if wanted.HasField("until"):
@@ -142,6 +190,17 @@ def _attempts_so_far(connection: Connection, line: str, part_ids: list[str]) -> 
 
 
 def _row(result: Result) -> dict[str, object]:
-    copied = ("position", "result_id", "line", "product", "part_id", "attempt", "verdict")
+    copied = ("position", "result_id", "line", "product", "part_id", "attempt", "verdict", "lot", "model")
     row = {name: getattr(result, name) for name in copied}
+    row["score"] = result.score if result.HasField("score") else None
     return row | {"decided_us": result.decided_at.ToMicroseconds(), "message": result.SerializeToString()}
+
+
+def _note_row(note: Note) -> dict[str, object]:
+    about = note.line, note.product, note.alarm.name, note.alarm.camera, note.shadow_count.model, note.expiry.verdict
+    return {name: getattr(note, name) for name in ("note_id", "line", "product", "result_id")} | {
+        "kind": note.WhichOneof("kind"),
+        "subject": note.result_id or identity(*about),
+        "at_us": note.at.ToMicroseconds(),
+        "message": note.SerializeToString(),
+    }

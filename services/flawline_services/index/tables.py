@@ -1,6 +1,6 @@
 """Today's schema. A change here needs a step in migrations/versions."""
 
-from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Column, Float, Index, Integer, LargeBinary, MetaData, Table, Text
 
 metadata = MetaData()
 
@@ -16,11 +16,16 @@ results = Table(
     Column("verdict", Integer, nullable=False),
     Column("decided_us", BigInteger, nullable=False),  # since 1970, UTC
     Column("message", LargeBinary, nullable=False),  # the whole flawline.v1.Result
+    Column("lot", Text, nullable=False, server_default=""),
+    Column("model", Text, nullable=False, server_default=""),
+    Column("score", Float),
     Index("results_by_id", "result_id", unique=True),
     Index("results_by_part", "part_id", "line", "attempt", unique=True),
     Index("results_by_line", "line", "position"),
     Index("results_by_verdict", "verdict", "position"),
     Index("results_by_time", "decided_us"),
+    Index("results_by_lot", "lot", "position"),
+    Index("results_by_model", "model", "position"),
 )
 
 # One row. Writers take turns on it, so that positions become visible in order and a watch misses none.
@@ -33,6 +38,39 @@ lines = Table(
     Column("first_position", BigInteger, nullable=False),  # of the line's latest batch
     Column("last_position", BigInteger, nullable=False),
     Column("tracker_state", LargeBinary, nullable=False),
+    Column(
+        "revision", BigInteger, nullable=False, server_default="0"
+    ),  # counts the batches, to fence off a stale worker
+)
+
+# The frames that were taken and do not share their id with a result. `result_id` is empty for a frame of a belt.
+frames = Table(
+    "frames", metadata, Column("frame_id", Text, primary_key=True), Column("result_id", Text, nullable=False)
+)
+
+notes = Table(
+    "notes",
+    metadata,
+    Column("note_id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("line", Text, nullable=False),
+    Column("product", Text, nullable=False),
+    Column("result_id", Text, nullable=False),
+    Column("subject", Text, nullable=False),  # a later note of the same kind and subject supersedes this one
+    Column("at_us", BigInteger, nullable=False),
+    Column("message", LargeBinary, nullable=False),  # the whole flawline.v1.Note
+    Index("notes_by_kind", "kind", "at_us"),
+    Index("notes_by_subject", "kind", "subject", "at_us"),
+    Index("notes_by_result", "result_id"),
+)
+
+# The columns of flawline_services.pulses.Beat.
+pulses = Table(
+    "pulses",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("line", "camera")),
+    *(Column(name, BigInteger, nullable=False) for name in ("at_us", "frame_us")),
+    *(Column(name, Text, nullable=False) for name in ("fault", "product", "model")),
 )
 
 # The versions of watched files that have a result. It only spares a restart from reading them again.

@@ -1,5 +1,6 @@
 """What every kind of camera has in common."""
 
+import re
 import threading
 import time
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 from flawline.v1.frames_pb2 import Frame
 from flawline_services.index import Index
 from flawline_services.names import identity
-from flawline_services.plant import Camera
+from flawline_services.plant import Camera, Line
 
 PARCEL_FRAMES = 64
 PARCEL_BYTES = 16 << 20
@@ -20,17 +21,17 @@ _LONGEST_PART_ID = 256
 class Feed:
     """One camera of one line, for one run of ingest."""
 
-    line: str
+    line: Line
     camera: Camera
     index: Index
     stop: threading.Event
     until_idle: bool
 
     def __str__(self) -> str:
-        return f"Camera {self.camera.name} of {self.line}"
+        return f"Camera {self.camera.name} of {self.line.name}"
 
     def identity(self, *parts: object) -> str:
-        return identity(self.line, self.camera.name, *parts)
+        return identity(self.line.name, self.camera.name, *parts)
 
     def frame(self, frame_id: str, source: str, sequence: int, captured_ns: int | None = None, **fields: Any) -> Frame:
         part_id = f"{self.camera.name}/{source}"
@@ -38,7 +39,7 @@ class Feed:
             part_id = f"{identity(part_id)}/{source[-200:]}"
         frame = Frame(
             frame_id=frame_id,
-            line=self.line,
+            line=self.line.name,
             camera=self.camera.name,
             source=source,
             part_id=part_id,
@@ -46,5 +47,17 @@ class Feed:
             bit_depth=self.camera.bit_depth or 0,
             **fields,
         )
+        if self.line.parts and (pattern := self.line.parts.id_pattern):
+            _identify(frame, pattern)
         frame.captured_at.FromNanoseconds(time.time_ns() if captured_ns is None else captured_ns)
         return frame
+
+
+def _identify(frame: Frame, pattern: re.Pattern[str]) -> None:
+    """A frame with no part id in its name stays a part of its own, which cannot pass."""
+    found = pattern.search(frame.source)
+    part_id = found[pattern.groupindex.get("part", 1)] if found else ""
+    if found and part_id and len(part_id) <= _LONGEST_PART_ID:
+        frame.part_id, frame.lot = part_id, found.groupdict().get("lot") or ""
+    else:
+        frame.fault = frame.fault or f"the file's name has no part id that matches {pattern.pattern}"

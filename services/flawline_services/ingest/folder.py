@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from flawline.errors import ImageError
 from flawline.files import printable
 from flawline.images import decode, read_bytes, read_header
@@ -106,6 +108,7 @@ class FolderSource:
         self._listing.remember(name, version)
         self._sequence += 1
         digest = "" if content is None else hashlib.sha256(content).hexdigest()
+        arrived_ns = min(max(version[1:]), time.time_ns())  # a copy keeps its old time of modification
         return self._feed.frame(
             self._feed.identity("file", name, digest or version),
             printable(name),
@@ -115,6 +118,7 @@ class FolderSource:
             sha256=digest,
             fault=fault,
             file_stamps=[self._stamp(name, version)],
+            arrived_at=Timestamp(seconds=arrived_ns // 10**9, nanos=arrived_ns % 10**9),
         )
 
     def _faults(self) -> list[Frame]:

@@ -13,25 +13,31 @@ from flawline_services.ingest.linescan import LineScanSource
 from flawline_services.ingest.live import LiveSource, open_camera
 from flawline_services.ingest.recording import video_parcels
 from flawline_services.plant import Camera
+from flawline_services.pulses import Pulse
 from flawline_services.retrying import keep_trying
 
 
 def ingest(feed: Feed, backends: Backends) -> None:
     """Returns when stopped, or when the source is used up."""
     is_live = not isinstance(feed.camera.source, Path)
+    pulse = Pulse(backends.index, feed.line.name, feed.camera.name)
 
     def send(frames: list[Frame]) -> None:
         if not is_live:  # a file that was only touched or copied, or a video that was begun before
-            known = {result.result_id for result in backends.index.find([frame.frame_id for frame in frames])}
+            known = backends.index.taken([frame.frame_id for frame in frames])
             if stamps := {stamp for frame in frames if frame.frame_id in known for stamp in frame.file_stamps}:
                 backends.index.add_stamps(stamps)
             frames = [frame for frame in frames if frame.frame_id not in known]
         if frames:
-            backends.submit(feed.line, frames, only_copy=is_live)
+            backends.submit(feed.line.name, frames, only_copy=is_live)
 
     def forward() -> None:
-        for parcel in filter(None, _parcels(feed)):
-            keep_trying(f"{feed}: sending", partial(send, parcel), feed.stop)
+        fault = ""
+        for parcel in _parcels(feed):
+            if parcel:
+                keep_trying(f"{feed}: sending", partial(send, parcel), feed.stop)
+                fault = parcel[-1].fault if parcel[-1].fault.startswith("camera fault") else ""
+            pulse.beat(bool(parcel) and not fault, fault)
 
     keep_trying(str(feed), forward, feed.stop)
 

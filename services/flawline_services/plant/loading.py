@@ -13,7 +13,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from flawline.errors import FlawlineError, suggest
-from flawline_services.plant.schema import PlacedError, Plant, Section
+from flawline_services.plant.schema import Plant
+from flawline_services.plant.sections import PlacedError, Section
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000

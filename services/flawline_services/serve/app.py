@@ -7,26 +7,31 @@ from typing import Any
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
-from flawline.modelfile import Card, ModelFile
 from flawline_services.backends import open_backends
 from flawline_services.names import slug
 from flawline_services.plant import Plant
-from flawline_services.registry import Registry
-from flawline_services.stages import Cards, Detect, Preprocess, Stages, Track
+from flawline_services.shelf import Shelf
+from flawline_services.stages import Detect, Preprocess, Stages
 from flawline_services.store import open_store
+from flawline_services.tracking import Track
 from flawline_services.worker import running_workers
 
 _CALL_TIMEOUT_S = 900  # far above a batch of 16K frames; past it the batch is tried again
 
 
 class PreprocessReplica(Preprocess):
-    def __init__(self, plant: Plant, cards: Cards) -> None:
-        super().__init__(cards, open_store(plant))
+    def __init__(self, plant: Plant) -> None:
+        super().__init__(Shelf(store := open_store(plant), len(plant.products)), store)
 
 
 class DetectorReplica(Detect):
-    def __init__(self, plant: Plant, product: str, model: str) -> None:
-        super().__init__(Registry(open_store(plant), product).load(model))
+    def __init__(self, plant: Plant) -> None:
+        super().__init__(Shelf(open_store(plant), size=3))  # the live model, the next, and an anomaly model
+
+
+class TrackerReplica(Track):
+    def __init__(self, plant: Plant) -> None:
+        super().__init__(plant, Shelf(open_store(plant), len(plant.products)))
 
 
 class LinesReplica:
@@ -35,15 +40,13 @@ class LinesReplica:
     def __init__(
         self,
         plant: Plant,
-        models: Mapping[str, tuple[str, Card]],
         preprocess: DeploymentHandle[Any],
         detectors: Mapping[str, DeploymentHandle[Any]],
         tracker: DeploymentHandle[Any],
     ) -> None:
-        stages = {
-            product: Stages(model, card, _blocking(preprocess), _blocking(detectors[product]), _blocking(tracker))
-            for product, (model, card) in models.items()
-        }
+        stages = Stages(
+            _blocking(preprocess), lambda batch: _blocking(detectors[batch.setup.product])(batch), _blocking(tracker)
+        )
         self._running = ExitStack()
         backends = self._running.enter_context(open_backends(plant))
         self._running.enter_context(running_workers(plant, stages, backends))
@@ -53,19 +56,12 @@ class LinesReplica:
         self._running.close()
 
 
-def build_app(plant: Plant, files: Mapping[str, ModelFile]) -> Any:
-    """`files` holds each product's live model."""
-    cards = {file.hash: file.card for file in files.values()}
-    detectors = {
-        product: _deployment(DetectorReplica, f"detector-{slug(product)}").bind(plant, product, file.hash)
-        for product, file in files.items()
-    }
+def build_app(plant: Plant) -> Any:
     return _deployment(LinesReplica, "lines").bind(
         plant,
-        {product: (file.hash, file.card) for product, file in files.items()},
-        _deployment(PreprocessReplica, "preprocess").bind(plant, cards),
-        detectors,
-        _deployment(Track, "tracker").bind(cards),
+        _deployment(PreprocessReplica, "preprocess").bind(plant),
+        {name: _deployment(DetectorReplica, f"detector-{slug(name)}").bind(plant) for name in plant.products},
+        _deployment(TrackerReplica, "tracker").bind(plant),
     )
 
 

@@ -5,14 +5,13 @@ import logging
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from flawline.errors import FlawlineError
-from flawline.modelfile import ModelFile
-from flawline_services.plant import Plant
+from flawline_services.plant.servers import Ray
 from flawline_services.retrying import describe
 
 _QUIET = {
@@ -25,26 +24,18 @@ _QUIET = {
 
 
 @contextmanager
-def running_on_ray(plant: Plant, address: str, files: Mapping[str, ModelFile]) -> Iterator[None]:
+def connected_to_ray(settings: Ray) -> Iterator[None]:
     """Ray reads its settings when it is imported, so nothing may have imported it before."""
     os.environ.update(_QUIET)
     with ExitStack() as cleanup:
-        settings = _confine(cleanup) if address == "local" else {}
+        options = _confine(cleanup) if settings.address == "local" else {}
         import ray
-        from ray import serve
 
-        from flawline_services.serve.app import build_app
-
-        name = plant.kafka.prefix if plant.kafka else "flawline"
         try:
-            ray.init(address, logging_level=logging.ERROR, **settings)
-            cleanup.callback(ray.shutdown)
-            logging.getLogger("ray.serve").setLevel(logging.ERROR)
-            serve.start(proxy_location="Disabled")  # frames come from Kafka, so Serve needs no port
-            cleanup.callback(serve.delete, name)
-            serve.run(build_app(plant, files), name=name, route_prefix=None)
+            ray.init(settings.address, logging_level=logging.ERROR, **options)
         except (ConnectionError, RuntimeError, ValueError) as error:
-            raise FlawlineError(f"Ray Serve did not start at {address}: {describe(error)}") from error
+            raise FlawlineError(f"Ray did not start or answer at {settings.address}: {describe(error)}") from error
+        cleanup.callback(ray.shutdown)
         yield
 
 

@@ -20,7 +20,7 @@ from platformdirs import user_data_path
 
 from flawline.errors import FlawlineError
 from flawline_services.bus.kafka import connect_admin
-from flawline_services.plant.schema import Kafka
+from flawline_services.plant.servers import Kafka
 from flawline_services.stack.programs import SERVERS, conda_programs, is_root, java_environment, kafka_jars
 
 _PREFERRED_PORTS = {"kafka": 19092, "controller": 19093, "minio": 19000, "postgres": 15432}

@@ -7,7 +7,10 @@ from minio import Minio
 from minio.error import MinioException, S3Error
 
 from flawline.errors import FlawlineError
-from flawline_services.plant.schema import S3
+from flawline_services.plant.servers import S3
+from flawline_services.store.errors import StoreFullError
+
+_FULL = ("XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded")
 
 
 class S3Store:
@@ -47,6 +50,8 @@ class S3Store:
         except S3Error as error:
             if error.code == "PreconditionFailed":
                 return False
+            if error.code in _FULL:
+                raise StoreFullError(self) from None
             raise
         return True
 
@@ -61,5 +66,11 @@ class S3Store:
             raise
 
     def keys(self, folder: str) -> list[str]:
+        return sorted(self.sizes(folder))
+
+    def sizes(self, folder: str) -> dict[str, int]:
         found = self._client.list_objects(self._bucket, f"{folder}/", recursive=True)
-        return sorted(str(entry.object_name) for entry in found)
+        return {str(entry.object_name): entry.size or 0 for entry in found}
+
+    def delete(self, key: str) -> None:
+        self._client.remove_object(self._bucket, key)
