@@ -1,12 +1,16 @@
 """The store on one PC."""
 
 import errno
+import os
 import shutil
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from flawline.files import write_new
 from flawline_services.store.errors import StoreFullError
 
+PICTURES = ("evidence/", "frames/")  # how the keys of new pictures start
 RESERVE_BYTES = 64 << 20  # pictures leave this much of the disk to the index, results and alarms
 
 
@@ -20,7 +24,7 @@ class FolderStore:
     def put(self, key: str, content: bytes) -> bool:
         try:
             self._root.mkdir(parents=True, exist_ok=True)
-            if key.startswith(("evidence/", "frames/")) and self.free_bytes() < len(content):
+            if key.startswith(PICTURES) and self.free_bytes() < len(content):
                 raise StoreFullError(self)
             return write_new(self._root / key, content)
         except OSError as error:
@@ -40,11 +44,25 @@ class FolderStore:
             raise KeyError(key) from None
 
     def keys(self, folder: str) -> list[str]:
-        files = (path for path in (self._root / folder).rglob("[!.]*") if path.is_file())
-        return sorted(path.relative_to(self._root).as_posix() for path in files)
+        return sorted(key for key, _ in self.walk(folder))
 
     def sizes(self, folder: str) -> dict[str, int]:
-        return {key: (self._root / key).stat().st_size for key in self.keys(folder)}
+        return dict(self.walk(folder))
+
+    def walk(self, folder: str) -> Iterator[tuple[str, int]]:
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._root / folder) as found:
+            for entry in found:
+                key = f"{folder}/{entry.name}" if folder else entry.name
+                if entry.name == "lost+found":  # on a disk of its own; only root may read it
+                    continue
+                if entry.is_dir():
+                    yield from self.walk(key)
+                elif not entry.name.startswith("."):
+                    with suppress(FileNotFoundError):  # deleted meanwhile
+                        yield key, entry.stat().st_size
 
     def delete(self, key: str) -> None:
         (self._root / key).unlink(missing_ok=True)
+        if key.startswith("kept/"):  # which has a folder for each archive
+            with suppress(OSError):
+                (self._root / key).parent.rmdir()
