@@ -22,7 +22,10 @@ def run(
     ] = False,
     only: Annotated[
         list[str] | None,
-        typer.Option(metavar="SERVICE", help="Run just ingest, inspection or gateway. May be repeated."),
+        typer.Option(metavar="SERVICE", help="ingest, inspection, gateway, console, plc or upkeep. Repeatable."),
+    ] = None,
+    line: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Read just this line's cameras. May be repeated.")
     ] = None,
 ) -> None:
     """Inspect what the plant's cameras and clients send, until Ctrl-C."""
@@ -33,12 +36,12 @@ def run(
         if service not in list(Service):
             raise FlawlineError(f'There is no service "{service}". {suggest(service, Service)}')
     plant, stop = load_plant(plant_file), threading.Event()
-    with running_plant(plant, stop, only or list(Service), until_idle) as running:
+    with running_plant(plant, stop, only or list(Service), until_idle, line or ()) as running:
         _stop_on_signals(stop)
         backends = running.backends
         places: dict[str, object] = {"store": backends.store, "index": backends.index, "bus": backends.bus}
         places |= {f"model of {product}": model for product, model in running.models.items()}
-        for name, place in (places | ({"gateway": running.gateway} if running.gateway else {})).items():
+        for name, place in (places | running.addresses).items():
             print(f"{name}: {place}", flush=True)
         if until_idle:
             running.wait_until_idle()

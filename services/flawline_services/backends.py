@@ -1,7 +1,7 @@
 """A plant's store, index and bus, and the one way in for frames."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
@@ -39,6 +39,6 @@ class Backends:
 
 
 @contextmanager
-def open_backends(plant: Plant) -> Iterator[Backends]:
-    with closing(open_bus(plant)) as bus, closing(open_index(plant)) as index:
+def open_backends(plant: Plant, spooling: Collection[str] = ()) -> Iterator[Backends]:
+    with closing(open_bus(plant, spooling)) as bus, closing(open_index(plant)) as index:
         yield Backends(open_store(plant), index, bus)

@@ -12,7 +12,7 @@ from flawline.errors import FlawlineError
 log = logging.getLogger(__name__)
 
 _FIRST_PAUSE_S = 0.25
-_LONGEST_PAUSE_S = 10.0
+_LONGEST_PAUSE_S = 4.0
 
 
 class Backoff:

@@ -15,6 +15,7 @@ from flawline_services.ingest import check_source, ingest
 from flawline_services.ingest.feed import Feed
 from flawline_services.messages import VERDICTS
 from flawline_services.plant import Line, Plant
+from flawline_services.reindexing import require_indexed
 from flawline_services.retrying import keep_trying
 from flawline_services.serve.hosting import running_on_ray
 from flawline_services.shelf import stock_shelf
@@ -30,6 +31,9 @@ class Service(StrEnum):
     INGEST = "ingest"
     INSPECTION = "inspection"
     GATEWAY = "gateway"
+    CONSOLE = "console"
+    PLC = "plc"
+    UPKEEP = "upkeep"
 
 
 class RunningPlant:
@@ -38,8 +42,12 @@ class RunningPlant:
         self._started_after = backends.index.last_position()
         self.models: dict[str, str] = {}  # the live one's hash, by product
         self.recorded: dict[str, int] = {}  # parts by verdict, filled in once the plant has stopped
-        self.gateway: str | None = None
+        self.addresses: dict[str, str] = {}  # by what listens there
         self.cameras: list[threading.Thread] = []
+
+    @property
+    def gateway(self) -> str:
+        return self.addresses["gateway"]
 
     def wait_until_idle(self) -> None:
         """Until the sources are used up and all their frames are recorded, or the plant is stopped."""
@@ -62,23 +70,32 @@ class RunningPlant:
 
 @contextmanager
 def running_plant(
-    plant: Plant, stop: threading.Event, services: Collection[str] = tuple(Service), until_idle: bool = False
+    plant: Plant,
+    stop: threading.Event,
+    services: Collection[str] = tuple(Service),
+    until_idle: bool = False,
+    lines: Collection[str] = (),
 ) -> Iterator[RunningPlant]:
-    """With `until_idle`, a folder counts as used up once every file in it is taken, and a stream once it ends."""
+    """With `until_idle`, a folder counts as used up once every file in it is taken, and a stream once it ends.
+
+    `lines` are those whose cameras are read; by default all.
+    """
     if set(services) != set(Service) and not plant.kafka:
         raise FlawlineError("Services can run apart only with `kafka` in the plant file.")
-    cameras = [(line, camera) for line in plant.lines for camera in line.cameras if Service.INGEST in services]
+    ingested = [*map(plant.line, dict.fromkeys(lines))] or plant.lines
+    cameras = [(line, camera) for line in ingested for camera in line.cameras if Service.INGEST in services]
     for line, camera in cameras:
         check_source(line.name, camera)
 
     with ExitStack() as stack:
-        backends = stack.enter_context(open_backends(plant))
+        backends = stack.enter_context(open_backends(plant, {line.name for line, camera in cameras if camera.is_live}))
+        require_indexed(backends.store, backends.index)
         running = RunningPlant(plant, backends, stop)
         stack.callback(keep_trying, "Counting the results", running.count_recorded, stop)
         if Service.INSPECTION in services:
             running.models = _start_inspection(plant, backends, stack)
         if Service.GATEWAY in services:
-            running.gateway = stack.enter_context(running_gateway(plant, backends))
+            running.addresses["gateway"] = stack.enter_context(running_gateway(plant, backends))
         stack.callback(_stop_cameras, running.cameras, stop)
         for line, camera in cameras:
             feed = Feed(line, camera, backends.index, stop, until_idle)

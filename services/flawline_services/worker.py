@@ -41,17 +41,21 @@ class LineWorker:
 
     def consume(self, stop: threading.Event) -> None:
         try:
-            self._resume()
             with self._bus.consume(self._line.name) as consumer:
+                was_assigned = False
                 while not stop.is_set():
-                    if frames := consumer.poll():
+                    frames, assigned = consumer.poll(), consumer.assigned
+                    if assigned and not was_assigned:
+                        self._resume()
+                    was_assigned = assigned
+                    if frames:
                         for batch in _batches(frames):
                             self.commit(batch)
                         consumer.commit()  # 5. the offset
                         self._alarms.set("store-full", "", line=self._line.name)
-                    elif self._has_given_up():
+                    elif assigned and self._has_given_up():
                         self.commit([])
-                    self._beat(bool(frames))
+                    self._beat(bool(frames), assigned)
         except StoreFullError as error:
             self._alarms.set("store-full", f"{error} No part gets a verdict until it has room.", line=self._line.name)
             raise
@@ -147,7 +151,10 @@ class LineWorker:
             return False
         return bool(self._line.deadline_ms) or not self._bus.backlog(self._line.name)
 
-    def _beat(self, had_frames: bool) -> None:
+    def _beat(self, had_frames: bool, assigned: bool) -> None:
+        if not assigned:
+            self._pulse.stand_by()
+            return
         if self._pulse.is_due():
             self._product, _ = Changeovers(self._line, self._notes).at()
         setup = self._setups.by_product.get(self._product)

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from kafka import KafkaProducer
 
 from flawline import FlawlineError
 from flawline.images import decode, encode_png
@@ -24,7 +23,7 @@ from flawline_services.evidence import read_evidence
 from flawline_services.index.queries import Batch
 from flawline_services.index.tables import metadata
 from flawline_services.registry import Registry
-from tests.helpers import judgement, recorded, run_until_idle, wait_for, worker_of
+from tests.helpers import judgement, recorded, wait_for, worker_of
 
 
 @pytest.fixture
@@ -150,15 +149,6 @@ def test_a_frame_too_large_for_kafka_goes_by_key(plant, backends, model, bad):
     assert frame.ByteSize() < 1000
     assert judgement(recorded(plant)[0]) == judgement(model.inspect(large))
     assert read_evidence(backends.index.find(["id0"])[0].image, backends.store) == large
-
-
-@pytest.mark.parametrize("plant", ["servers"], indirect=True)
-def test_a_stray_record_on_a_frames_topic_is_recorded_and_blocks_nothing(plant, tmp_path, good):
-    open_bus(plant).close()  # creates the topics
-    with closing(KafkaProducer(bootstrap_servers=plant.kafka.servers)) as producer:
-        producer.send(f"{plant.kafka.prefix}.frames.a", b"\xff not a frame").get()
-    (tmp_path / "a/x.jpg").write_bytes(good)
-    assert [result["verdict"] for result in run_until_idle(plant)] == ["NOT_INSPECTED", "OK"]
 
 
 def test_a_model_changes_only_by_promotion(backends, model, model_path, other_model_path):

@@ -1,6 +1,6 @@
 """Carries frames to each line's worker, and results to whoever waits for them. Delivery is at least once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -15,6 +15,10 @@ Listener = Callable[[Sequence[Result]], None]
 
 
 class Consumer(Protocol):
+    @property
+    def assigned(self) -> bool:
+        """Whether the line is this consumer's for now. Otherwise it stands by, and polls nothing."""
+
     def poll(self) -> list[Frame]:
         """The line's next frames, or none after a short wait. A lone frame does not wait for company."""
 
@@ -39,12 +43,15 @@ class Bus(Protocol):
     def close(self) -> None: ...
 
 
-def open_bus(plant: Plant) -> Bus:
-    lines = [line.name for line in plant.lines]
+def open_bus(plant: Plant, spooling: Collection[str] = ()) -> Bus:
+    """With Kafka, the live frames of the `spooling` lines wait on disk while it is away."""
     if plant.kafka:
         from flawline_services.bus.kafka import KafkaBus
 
-        return KafkaBus(plant.kafka, lines)
+        bus = KafkaBus(plant.kafka, plant.lines)
+        for line in spooling:
+            bus.spool(line, plant.data / "spool", plant.line(line).spool_mb * 1e6)
+        return bus
     from flawline_services.bus.local import LocalBus
 
-    return LocalBus(plant.data / "spool", lines)
+    return LocalBus(plant.data / "spool", [line.name for line in plant.lines])

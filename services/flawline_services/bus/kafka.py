@@ -5,8 +5,11 @@ Each line has a topic of one partition, so that its frames stay in order however
 
 import logging
 import threading
+import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -17,11 +20,16 @@ from flawline.errors import FlawlineError
 from flawline.v1.frames_pb2 import Frame
 from flawline.v1.results_pb2 import Result
 from flawline_services.bus import BATCH_FRAMES, Listener
-from flawline_services.names import identity, slug
+from flawline_services.bus.kafka_lines import LineConsumer, Progress, TakingTurns, poll
+from flawline_services.bus.spool import Spool
+from flawline_services.names import slug
+from flawline_services.plant import Line
 from flawline_services.plant.servers import Kafka
 from flawline_services.retrying import keep_trying
 
-_MAX_RESULT_BYTES = 900_000  # a broker takes 1 MB by default
+log = logging.getLogger(__name__)
+
+_MAX_RECORD_BYTES = 900_000  # a broker takes 1 MB by default
 
 
 def connect_admin(settings: Kafka) -> Any:
@@ -33,57 +41,65 @@ def connect_admin(settings: Kafka) -> Any:
 
 
 class KafkaBus:
-    def __init__(self, settings: Kafka, lines: Sequence[str]) -> None:
-        self._servers = settings.servers
-        self._topics = {line: f"{settings.prefix}.frames.{slug(line)}" for line in lines}  # also the groups' names
-        self._verdicts = f"{settings.prefix}.verdicts"
+    def __init__(self, settings: Kafka, lines: Sequence[Line]) -> None:
+        self._settings, self._lines = settings, {line.name: line for line in lines}
+        self._topics = {name: f"{settings.prefix}.frames.{slug(name)}" for name in self._lines}  # also the groups
+        self._verdicts, self._dead_letters = f"{settings.prefix}.verdicts", f"{settings.prefix}.dead-letters"
+        self._options = {"bootstrap_servers": settings.servers, "client_id": f"flawline-{uuid.uuid4().hex}"}
         self._admin = connect_admin(settings)
         # A frame must outlast any outage of the workers; by default a topic forgets after a week.
-        self._create({topic: {"retention.ms": str(30 * 86_400_000)} for topic in self._topics.values()})
-        self._create({self._verdicts: {}})
-        self._producer = KafkaProducer(bootstrap_servers=self._servers, batch_size=512 * 1024, linger_ms=1)
-        self._ends = KafkaConsumer(bootstrap_servers=self._servers)
+        month = {"retention.ms": str(30 * 86_400_000)}
+        self._create(dict.fromkeys([*self._topics.values(), self._dead_letters], month) | {self._verdicts: {}})
+        self._producer = KafkaProducer(**self._options, batch_size=512 * 1024, linger_ms=1, max_block_ms=2000)
+        self._ends = KafkaConsumer(**self._options)
         self._asking = threading.Lock()
         self._closed = threading.Event()
         self._threads: list[threading.Thread] = []
+        self._spools: dict[str, Spool] = {}
 
     def __str__(self) -> str:
-        return f"Kafka at {', '.join(self._servers)}, verdicts on {self._verdicts}"
+        return f"Kafka at {', '.join(self._settings.servers)}, verdicts on {self._verdicts}"
+
+    def spool(self, line: str, folder: Path, max_bytes: float) -> None:
+        self._spools[line] = Spool(folder / slug(line), max_bytes, partial(self._send_frames, line))
 
     def publish_frames(self, line: str, frames: Sequence[Frame], only_copy: bool) -> None:
-        self._send(self._topics[line], [(frame.frame_id, frame.SerializeToString()) for frame in frames])
+        if only_copy and line in self._spools:
+            self._spools[line].put(frames)
+        else:
+            self._send_frames(line, frames)
 
     @contextmanager
-    def consume(self, line: str) -> Iterator["_LineConsumer"]:
-        consumer = KafkaConsumer(
-            self._topics[line],
-            bootstrap_servers=self._servers,
-            group_id=self._topics[line],
-            enable_auto_commit=False,
-            auto_offset_reset="earliest",
-            max_poll_records=BATCH_FRAMES,
-            max_partition_fetch_bytes=8 << 20,
-            session_timeout_ms=10_000,
-            max_poll_interval_ms=1_800_000,  # a poll may bring many 16K frames
-        )
-        try:
-            yield _LineConsumer(consumer, line)
-        finally:
-            consumer.close(autocommit=False, timeout_ms=5000)
+    def consume(self, line: str) -> Iterator[LineConsumer]:
+        topic = self._topics[line]
+        options = self._options | {"enable_auto_commit": False, "auto_offset_reset": "earliest"}
+        options |= {"max_poll_records": BATCH_FRAMES, "max_partition_fetch_bytes": 8 << 20}
+        with ExitStack() as cleanup:
+            beside = cleanup.enter_context(KafkaConsumer(**options))
+            live = KafkaConsumer(
+                **options,
+                group_id=topic,
+                partition_assignment_strategy=[TakingTurns([*self._lines].index(line))],
+                session_timeout_ms=6000,
+                heartbeat_interval_ms=1000,
+                max_poll_interval_ms=1_800_000,  # a poll may bring many 16K frames
+            )
+            cleanup.callback(live.close, autocommit=False, timeout_ms=5000)
+            yield LineConsumer(self._lines[line], topic, live, beside, partial(self._read_frame, line))
 
     def backlog(self, line: str) -> int:
-        topic = self._topics[line]
+        topic, spooled = self._topics[line], len(self._spools.get(line, ()))
         partition = TopicPartition(topic, 0)
         with self._asking:
             committed = self._admin.list_group_offsets({topic: [partition]})[topic].get(partition)
             first = max(self._ends.beginning_offsets([partition])[partition], committed.offset if committed else 0)
-            return int(self._ends.end_offsets([partition])[partition] - first)
+            return int(self._ends.end_offsets([partition])[partition] - first) + Progress.of(committed).left + spooled
 
     def publish_results(self, results: Sequence[Result]) -> None:
         self._send(self._verdicts, [(result.line, _within_limit(result)) for result in results])
 
     def listen(self, listener: Listener) -> None:
-        consumer = KafkaConsumer(bootstrap_servers=self._servers, enable_auto_commit=False)
+        consumer = KafkaConsumer(**self._options, enable_auto_commit=False)
         partitions = [TopicPartition(self._verdicts, n) for n in consumer.partitions_for_topic(self._verdicts)]
         consumer.assign(partitions)
         for partition, end in consumer.end_offsets(partitions).items():
@@ -91,8 +107,8 @@ class KafkaBus:
 
         def relay() -> None:
             while not self._closed.is_set():
-                if records := _poll(consumer):
-                    listener([Result.FromString(record.value) for record in records])
+                if records := poll(consumer, 200):
+                    listener(list(_read_results(records)))
 
         def run() -> None:
             with consumer:
@@ -103,6 +119,8 @@ class KafkaBus:
 
     def close(self) -> None:
         self._closed.set()
+        for spool in self._spools.values():
+            spool.close()
         for thread in self._threads:
             thread.join(5)
         self._producer.close(timeout=5)
@@ -119,45 +137,44 @@ class KafkaBus:
             except KafkaError as error:
                 raise FlawlineError(f"Kafka refuses to create the topic {topic}: {type(error).__name__}.") from None
 
-    def _send(self, topic: str, records: Sequence[tuple[str, bytes]]) -> None:
+    def _send_frames(self, line: str, frames: Sequence[Frame], timeout_s: float | None = None) -> None:
+        self._send(self._topics[line], [(frame.frame_id, frame.SerializeToString()) for frame in frames], timeout_s)
+
+    def _send(self, topic: str, records: Sequence[tuple[str, bytes]], timeout_s: float | None = None) -> None:
         for sent in [self._producer.send(topic, value, key=key.encode()) for key, value in records]:
-            sent.get()  # a refused record is otherwise lost without a word
+            sent.get(timeout_s)  # a refused record is otherwise lost without a word
 
-
-class _LineConsumer:
-    def __init__(self, consumer: Any, line: str) -> None:
-        self._consumer, self._line = consumer, line
-
-    def poll(self) -> list[Frame]:
-        return [self._frame(record) for record in _poll(self._consumer)]
-
-    def commit(self) -> None:
-        self._consumer.commit()
-
-    def _frame(self, record: Any) -> Frame:
-        """Anything else on the topic is recorded too, so that it neither blocks the line nor vanishes."""
-        try:
+    def _read_frame(self, line: str, record: Any) -> Frame | None:
+        """Anything else goes to the dead letters, so that it neither blocks the line nor vanishes."""
+        with suppress(DecodeError, ValueError):
             frame = Frame.FromString(record.value or b"")
-            if frame.frame_id and frame.part_id and frame.line == self._line:
+            if frame.line == line and _can_be_recorded(frame):
                 return frame
-        except DecodeError:
-            pass
         place = f"{record.topic}@{record.offset}"
-        frame = Frame(frame_id=identity(place, record.timestamp), line=self._line, source=place, part_id=place)
-        frame.image, frame.fault = record.value or b"", "the record on the frames topic is not a frame of this line"
-        frame.captured_at.FromMilliseconds(record.timestamp)
-        return frame
+        log.warning("%s is not a frame of this line, and goes to %s.", place, self._dead_letters)
+        self._send(self._dead_letters, [(place, (record.value or b"")[:_MAX_RECORD_BYTES])])
+        return None
 
 
-def _poll(consumer: Any) -> list[Any]:
-    return [record for records in consumer.poll(timeout_ms=200).values() for record in records]
+def _can_be_recorded(frame: Frame) -> bool:
+    frame.captured_at.ToJsonString()  # raises ValueError outside the years 1 to 9999
+    names = frame.frame_id, frame.part_id, frame.camera, frame.lot, *frame.file_stamps
+    fits_the_index = all(len(name) <= 512 and "\0" not in name for name in names)
+    is_ours = not frame.object_key or (frame.object_key.startswith("frames/") and ".." not in frame.object_key)
+    return bool(frame.frame_id and frame.part_id) and fits_the_index and is_ours
+
+
+def _read_results(records: Sequence[Any]) -> Iterator[Result]:
+    for record in records:
+        with suppress(DecodeError):  # the topic is open to other programs
+            yield Result.FromString(record.value or b"")
 
 
 def _within_limit(result: Result) -> bytes:
     """A frame with many thousands of defects would block its line. The index and the store keep them all."""
-    if result.ByteSize() > _MAX_RESULT_BYTES:
+    if result.ByteSize() > _MAX_RECORD_BYTES:
         result = Result.FromString(result.SerializeToString())
-        while result.ByteSize() > _MAX_RESULT_BYTES:
+        while result.ByteSize() > _MAX_RECORD_BYTES:
             for defects in (result.defects, *(view.defects for view in result.views)):
                 del defects[len(defects) // 2 :]
     return result.SerializeToString()

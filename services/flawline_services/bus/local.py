@@ -32,6 +32,8 @@ class _Parcel:
 class _LineQueue:
     """Parcels stay in the queue until they are committed."""
 
+    assigned = True
+
     def __init__(self, spool: Path) -> None:
         self._spool = spool
         left_over = sorted(spool.glob("*.frames"))

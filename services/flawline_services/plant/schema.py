@@ -70,6 +70,10 @@ class Camera(Section):
     line_scan: LineScan | None = None
 
     @property
+    def is_live(self) -> bool:
+        return isinstance(self.source, Stream | Usb)
+
+    @property
     def watches_folder(self) -> bool:
         return isinstance(self.source, Path) and not self.source.is_file()
 
@@ -85,7 +89,8 @@ class Line(Section):
     product: Name
     cameras: list[Camera] = []
     parts: Parts | None = None  # None: each frame is a part
-    deadline_ms: float | None = Field(None, gt=0, le=3_600_000)  # from capture to verdict
+    deadline_ms: float | None = Field(default=None, gt=0, le=3_600_000)  # from capture to verdict
+    spool_mb: float = Field(default=2000, gt=0)  # for live frames while Kafka is away
 
     @property
     def views(self) -> list[str]:
