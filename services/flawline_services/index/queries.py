@@ -1,16 +1,16 @@
-"""Everything that is asked of the index."""
+"""Recording results in the index, and reading them in commit order."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sqlalchemy import ColumnElement, Connection, Engine, func, select
-from sqlalchemy.dialects import postgresql, sqlite
 
 from flawline.v1.inspection_pb2 import ResultFilter
 from flawline.v1.notes_pb2 import Note
 from flawline.v1.results_pb2 import Result
 from flawline.v1.stages_pb2 import TrackerState
+from flawline_services.index.deriving import derive_from_results, derive_from_reviews, insert_for
 from flawline_services.index.tables import commit_order, files, frames, lines, notes, results
 from flawline_services.names import identity
 
@@ -45,7 +45,7 @@ class OvertakenError(Exception):
 class Index:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self.insert = postgresql.insert if engine.name == "postgresql" else sqlite.insert
+        self.insert = insert_for(engine.name)
 
     def __str__(self) -> str:
         url = self.engine.url
@@ -74,6 +74,7 @@ class Index:
         """For results that have their positions and attempts."""
         with self.engine.begin() as connection:
             self._add(connection, batch)
+            derive_from_reviews(connection, [result.result_id for result in batch.results])  # notes may come first
 
     def add_notes(self, new: Sequence[Note]) -> None:
         self.restore(Batch([], notes=new))
@@ -147,6 +148,7 @@ class Index:
     def _add(self, connection: Connection, batch: Batch) -> None:
         if batch.results:
             connection.execute(results.insert(), [_row(result) for result in batch.results])
+            derive_from_results(connection, batch.results)
             last = max(result.position for result in batch.results)
             connection.execute(
                 commit_order.update().where(commit_order.c.last_position < last).values(last_position=last)
@@ -158,6 +160,7 @@ class Index:
         ):
             if rows:
                 connection.execute(self.insert(table).on_conflict_do_nothing(), rows)
+        derive_from_reviews(connection, [note.result_id for note in batch.notes if note.HasField("review")])
 
     def _select(
         self, *where: ColumnElement[bool], limit: int | None = None, newest_first: bool = False

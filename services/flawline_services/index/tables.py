@@ -28,6 +28,42 @@ results = Table(
     Index("results_by_model", "model", "position"),
 )
 
+# Which parts have a defect of which class. Like the tallies and reviews below, it follows from results and notes.
+classes = Table(
+    "classes",
+    metadata,
+    Column("label", Text, primary_key=True),
+    Column("position", BigInteger, primary_key=True, autoincrement=False),
+    sqlite_with_rowid=False,
+)
+
+
+def _tallies(name: str) -> Table:
+    """A row without a label counts every part, and one with a label the parts that have such a defect."""
+    return Table(
+        name,
+        metadata,
+        Column("period", BigInteger, primary_key=True, autoincrement=False),  # minutes or hours since 1970, UTC
+        *(Column(name, Text, primary_key=True) for name in ("label", "camera", "line", "product", "lot", "model")),
+        Column("verdict", Integer, primary_key=True, autoincrement=False),
+        *(Column(name, BigInteger, nullable=False) for name in ("parts", "defects", "first_position", "last_position")),
+        Column("places", Text, nullable=False),  # see places.py
+        sqlite_with_rowid=False,
+    )
+
+
+minutes, hours = _tallies("minute_tallies"), _tallies("hour_tallies")
+
+# Each reviewed part's latest review, beside what a selection asks of its result.
+reviews = Table(
+    "reviews",
+    metadata,
+    Column("position", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False),
+    *(Column(name, Text, nullable=False) for name in ("line", "product", "lot", "model", "part_id")),
+    *(Column(name, Integer, nullable=False) for name in ("verdict", "review")),
+    *(Column(name, BigInteger, nullable=False) for name in ("decided_us", "at_us")),
+)
+
 # One row. Writers take turns on it, so that positions become visible in order and a watch misses none.
 commit_order = Table("commit_order", metadata, Column("last_position", BigInteger, nullable=False))
 

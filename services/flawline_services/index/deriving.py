@@ -1,0 +1,111 @@
+"""What the index works out as results and notes arrive, so that no question has to read a million rows."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from sqlalchemy import Connection, Executable, Table, case, func, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from flawline.v1.notes_pb2 import Note
+from flawline.v1.results_pb2 import Result
+from flawline_services.index import places
+from flawline_services.index.tables import classes, hours, minutes, notes, results, reviews
+
+MINUTE_US = 60_000_000
+HOUR_US = 60 * MINUTE_US
+
+_KEY = [column.name for column in hours.primary_key]
+
+
+def insert_for(database: str) -> Callable[[Table], postgresql.Insert | sqlite.Insert]:
+    return postgresql.insert if database == "postgresql" else sqlite.insert
+
+
+def derive_from_results(connection: Connection, new: Sequence[Result]) -> None:
+    by_minute = _merged(row for result in new for row in _tallies_of(result))
+    by_hour = _merged(row | {"period": row["period"] // 60} for row in by_minute)
+    for table, rows in ((minutes, by_minute), (hours, by_hour)):
+        for *key, long in connection.execute(_adding_to(table, connection.dialect.name), rows).all():
+            if long:
+                same_key = (table.c[name] == value for name, value in zip(_KEY, key, strict=True))
+                connection.execute(table.update().where(*same_key).values(places=places.shortened(long)))
+    if pairs := {(defect.label, result.position) for result in new for defect in result.defects}:
+        connection.execute(classes.insert(), [{"label": label, "position": position} for label, position in pairs])
+
+
+def derive_from_reviews(connection: Connection, result_ids: Collection[str]) -> None:
+    """For parts whose result or review is new."""
+    if not result_ids:
+        return
+    # The kind is picked out here: given both, a planner may prefer to read every review.
+    on_record = select(notes.c.kind, notes.c.message).where(notes.c.result_id.in_(result_ids)).order_by(notes.c.at_us)
+    found = (Note.FromString(message) for kind, message in connection.execute(on_record) if kind == "review")
+    if not (latest := {note.result_id: note for note in found}):
+        return
+    copied = [results.c[column.name] for column in reviews.c if column.name in results.c]
+    rows = []
+    for result in connection.execute(select(results.c.result_id, *copied).where(results.c.result_id.in_(latest))):
+        row = result._asdict()
+        note = latest[row.pop("result_id")]
+        rows.append(row | {"review": note.review.verdict, "at_us": note.at.ToMicroseconds()})
+    if rows:
+        insert = insert_for(connection.dialect.name)(reviews)
+        newer = {name: insert.excluded[name] for name in ("review", "at_us")}
+        upsert = insert.on_conflict_do_update(
+            index_elements=["position"], set_=newer, where=reviews.c.at_us <= insert.excluded.at_us
+        )
+        connection.execute(upsert, rows)
+
+
+def _tallies_of(result: Result) -> Iterator[dict[str, Any]]:
+    """One for the part and one for each defect, of which the first of each class counts the part."""
+    part = {
+        "period": result.decided_at.seconds // 60,
+        "label": "",
+        "camera": "",
+        "line": result.line,
+        "product": result.product,
+        "lot": result.lot,
+        "model": result.model,
+        "verdict": result.verdict,
+        "parts": 1,
+        "defects": 0,
+        "first_position": result.position,
+        "last_position": result.position,
+        "places": "",
+    }
+    yield part
+    counted = {""}
+    for defect in result.defects:
+        camera = defect.camera or result.camera
+        place = next((places.place_of(defect, view) for view in result.views if view.camera == camera), "")
+        is_first = defect.label not in counted
+        counted.add(defect.label)
+        yield part | {"label": defect.label, "camera": camera, "parts": int(is_first), "defects": 1, "places": place}
+
+
+def _merged(rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Sorted, so that two writers take their locks in one order."""
+    merged: dict[tuple[Any, ...], dict[str, Any]] = {}
+    for row in rows:
+        total = merged.setdefault(tuple(map(row.__getitem__, _KEY)), dict(row, parts=0, defects=0, places=""))
+        for name in ("parts", "defects", "places"):
+            total[name] += row[name]
+        total["first_position"] = min(total["first_position"], row["first_position"])
+        total["last_position"] = max(total["last_position"], row["last_position"])
+    return [merged[key] for key in sorted(merged)]
+
+
+@cache
+def _adding_to(table: Table, database: str) -> Executable:
+    """Returns each row's key, and its places if they have grown long."""
+    insert = insert_for(database)(table)
+    least, greatest = (func.least, func.greatest) if database == "postgresql" else (func.min, func.max)
+    sums = {name: table.c[name] + insert.excluded[name] for name in ("parts", "defects", "places")}
+    ends = {
+        "first_position": least(table.c.first_position, insert.excluded.first_position),
+        "last_position": greatest(table.c.last_position, insert.excluded.last_position),
+    }
+    long = case((func.length(table.c.places) > places.LONGEST, table.c.places))
+    return insert.on_conflict_do_update(index_elements=_KEY, set_=sums | ends).returning(*table.primary_key, long)
