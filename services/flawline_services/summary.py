@@ -93,7 +93,7 @@ def summarise(index: Index, selection: Selection) -> Summary:
         summary.verdicts = sum(counting.count_by_window(index, tallied), Counter())
         summary.add_classes(counting.count_classes(index, tallied))
     for each in untallied:
-        for result in searching.newest(index, each, 2**31):
+        for result in searching.newest_first(index, each):
             labels = [defect.label for defect in result.defects if selection.label in ("", defect.label)]
             summary.verdicts[result.verdict] += 1
             summary.defects.update(labels)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 
 from sqlalchemy import BigInteger, ColumnElement, func, select
 
@@ -58,7 +59,8 @@ def count_classes(index: Index, selection: Selection) -> list[ClassCount]:
             query = select(*key, _sum(table.c.parts), _sum(table.c.defects), func.aggregate_strings(table.c.places, ""))
             labelled = table.c.label == selection.label if selection.label else table.c.label != ""
             rows = connection.execute(query.where(*where, labelled).group_by(*key))
-            counts += [ClassCount(*row[:5], places=places.to_grid(row[5] or "")) for row in rows]  # type: ignore[misc]
+            for label, product, camera, parts, defects, text in rows:
+                counts.append(ClassCount(label, product, camera, parts, defects, places.to_grid(text or "")))
     return counts
 
 
@@ -67,7 +69,7 @@ def count_reviews(index: Index, selection: Selection) -> Counter[tuple[int, int]
     pair, where = (reviews.c.verdict, reviews.c.review), selection.among_parts(reviews)
     windows = selection.windows
     with index.engine.connect() as connection:
-        if all(end == start for (_, end), (start, _) in zip(windows, windows[1:], strict=False)):
+        if all(end == start for (_, end), (start, _) in pairwise(windows)):
             rows = connection.execute(select(*pair, func.count()).where(*where).group_by(*pair))
             return Counter({(verdict, review): parts for verdict, review, parts in rows})
         each = connection.execute(select(*pair, reviews.c.decided_us).where(*where)).all()

@@ -103,8 +103,10 @@ class Index:
     def at(self, positions: range) -> list[Result]:
         return self._select(results.c.position.between(positions.start, positions.stop - 1))
 
-    def page(self, wanted: ResultFilter, after: int, size: int) -> list[Result]:
-        return self._select(results.c.position > after, *_matching(wanted), limit=size)
+    def page(self, wanted: ResultFilter, after: int, size: int, lines: Collection[str] = ()) -> list[Result]:
+        """If any `lines` are named, only theirs."""
+        among = [results.c.line.in_(lines)] if lines else []
+        return self._select(results.c.position > after, *_matching(wanted), *among, limit=size)
 
     def every(self, wanted: ResultFilter) -> Iterator[Result]:
         after = 0

@@ -1,6 +1,6 @@
 """Finding selected results. The tallies say between which positions they lie, so rare ones cost no more."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 
 from sqlalchemy import ColumnElement, exists, select
@@ -17,19 +17,21 @@ _PAGE = 1000
 
 def newest(index: Index, selection: Selection, count: int, before: int = 0, unreviewed: bool = False) -> list[Result]:
     """Newest first, below the position `before` if there is one."""
-    found = (
-        result
-        for stretch in _stretches(index, selection, before or _END)
-        for result in _read(index, selection, stretch[::-1], count, unreviewed)
-    )
-    return list(islice(found, count))
+    return list(islice(newest_first(index, selection, before, unreviewed, count), count))
+
+
+def newest_first(
+    index: Index, selection: Selection, before: int = 0, unreviewed: bool = False, page: int = _PAGE
+) -> Iterator[Result]:
+    for stretch in _stretches(index, selection, before or _END):
+        yield from _read(index, selection, stretch[::-1], page, unreviewed)
 
 
 def in_order(index: Index, selection: Selection, after: int = 0) -> Iterator[Result]:
     return _read(index, selection, range(after + 1, _END), _PAGE, False)
 
 
-def serials_from(index: Index, start: str, count: int, lines: tuple[str, ...] = ()) -> list[str]:
+def serials_from(index: Index, start: str, count: int, lines: Collection[str] = ()) -> list[str]:
     """Some part ids that begin like this."""
     query = select(results.c.part_id, results.c.line).where(results.c.part_id >= start).order_by(results.c.part_id)
     with index.engine.connect() as connection:

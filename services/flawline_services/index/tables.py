@@ -109,5 +109,31 @@ pulses = Table(
     *(Column(name, Text, nullable=False) for name in ("fault", "product", "model")),
 )
 
+# Which results need which pictures. Retention fills it from the results, and deletes the rows of expired ones.
+pictures = Table(
+    "pictures",
+    metadata,
+    Column("key", Text, primary_key=True),
+    *(Column(name, BigInteger, primary_key=True) for name in ("offset", "position")),
+    Column("length", BigInteger),  # None for a whole object
+    Column("verdict", Integer, nullable=False),
+    Column("decided_us", BigInteger, nullable=False),
+    Index("pictures_by_age", "verdict", "decided_us", "position"),
+)
+
+# The bytes below each folder of the store, as last measured. `hour` counts from 1970; 0 for a folder without a date.
+usage = Table(
+    "usage",
+    metadata,
+    Column("folder", Text, primary_key=True),
+    *(Column(name, BigInteger, nullable=False) for name in ("hour", "bytes", "most_bytes")),
+    Index("usage_by_hour", "hour"),
+)
+
+# How far each background job has come.
+progress = Table(
+    "progress", metadata, Column("job", Text, primary_key=True), Column("reached", BigInteger, nullable=False)
+)
+
 # The versions of watched files that have a result. It only spares a restart from reading them again.
 files = Table("files", metadata, Column("stamp", Text, primary_key=True))

@@ -2,6 +2,7 @@
 
 import re
 from datetime import date, datetime, time, timedelta
+from itertools import pairwise
 from typing import Annotated, Any, NamedTuple, Self
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -62,7 +63,7 @@ class Shifts(Section):
             for start, name in starts
         ]
         shifts, since = [], changes[0][1]
-        for (name, _), (_, until) in zip(changes, changes[1:], strict=False):
+        for (name, _), (_, until) in pairwise(changes):
             if until > since:  # the change to summer time may swallow a short one
                 shifts.append(Shift(name, since, until))
                 since = until

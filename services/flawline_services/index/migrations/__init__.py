@@ -1,3 +1,3 @@
 """Alembic's steps from an empty database to the schema in tables.py."""
 
-REVISION = "3"
+REVISION = "4"
