@@ -12,7 +12,7 @@ import cv2
 import typer
 
 from flawline.errors import FlawlineError
-from flawline_cli import data, demo, inspecting, models, plant, results, stack, stored, training
+from flawline_cli import data, demo, inspecting, models, plant, results, stack, stored, tokens, training
 from flawline_cli.output import COULD_NOT_START, say
 
 _CLUSTER_PACKAGES = {"kafka", "minio", "psutil", "psycopg", "platformdirs", "rattler", "ray", "urllib3"}
@@ -32,6 +32,7 @@ app.command()(stored.reindex)
 app.add_typer(data.app, name="data")
 app.add_typer(models.app, name="models")
 app.add_typer(stack.app, name="stack")
+app.add_typer(tokens.app, name="tokens")
 
 
 def _print_version(wanted: bool) -> None:

@@ -70,14 +70,11 @@ def rollback(plant_file: PlantPath, product: Product, why: Why = "") -> None:
 
 def _registry(plant_file: Path, product: str) -> "Registry":
     from flawline_services.plant import load_plant
-    from flawline_services.registry import Registry
+    from flawline_services.registry import open_registry
     from flawline_services.store import open_store
 
     plant = load_plant(plant_file)
-    first, registry = plant.product(product).model, Registry(open_store(plant), product)
-    if not registry.history():
-        registry.live(first)
-    return registry
+    return open_registry(plant, open_store(plant), product)
 
 
 def _announce(product: str, version: "Version") -> None:

@@ -3,7 +3,6 @@
 import getpass
 import signal
 import threading
-from contextlib import closing
 from typing import Annotated
 
 import typer
@@ -60,15 +59,13 @@ def changeover(
     lot: Annotated[str, typer.Option(metavar="NAME", help="For the parts that bring none of their own.")] = "",
 ) -> None:
     """Change a line's product or lot. Parts that have reached it keep theirs."""
-    from flawline_services.index import open_index
-    from flawline_services.notes import Notes
+    from flawline_services.backends import open_records
     from flawline_services.plant import load_plant
     from flawline_services.setups import change_over
-    from flawline_services.store import open_store
 
     plant = load_plant(plant_file)
-    with closing(open_index(plant)) as index:
-        change_over(plant, Notes(open_store(plant), index), line, product, printable(lot), getpass.getuser())
+    with open_records(plant) as records:
+        change_over(plant, records.notes, line, product, printable(lot), getpass.getuser())
     print(printable(f"From now on, parts on {line} are {product}{f', lot {lot}' if lot else ''}."))
 
 

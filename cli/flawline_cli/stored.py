@@ -1,7 +1,5 @@
 """`flawline migrate` and `reindex`: looking after what a plant has stored."""
 
-from contextlib import closing
-
 import typer
 
 from flawline_cli.options import PlantPath
@@ -24,14 +22,12 @@ def migrate(plant_file: PlantPath) -> None:
 def reindex(plant_file: PlantPath) -> None:
     """Fill the index from the store. Stop the plant first."""
     from flawline_services import reindexing
-    from flawline_services.index import open_index
+    from flawline_services.backends import open_records
     from flawline_services.plant import load_plant
-    from flawline_services.store import open_store
 
-    plant = load_plant(plant_file)
-    with closing(open_index(plant)) as index:
-        done = reindexing.reindex(open_store(plant), index)
-    print(f"Added {done.results:,} results to {index}, which has all {done.notes:,} notes of the store.")
+    with open_records(load_plant(plant_file)) as records:
+        done = reindexing.reindex(records.store, records.index)
+    print(f"Added {done.results:,} results to {records.index}, which has all {done.notes:,} notes of the store.")
     for place in done.damaged:
         say(f"error: {place} in the store is damaged, and was left out.")
     if done.damaged:

@@ -33,7 +33,7 @@ def convert(source: Path, destination: Path, target: Target, split_seed: int | N
 
     destination.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".", dir=destination) as staging:  # a failure leaves no half of a set behind
-        _write(dataset, source, Path(staging), target)
+        write_dataset(dataset, source, Path(staging), target)
         for item in list(Path(staging).iterdir()):
             item.rename(destination / item.name)
     return dataset
@@ -46,7 +46,7 @@ def check_destination(source: Path, destination: Path) -> None:
         raise stop(destination, f"this is inside {source}, which would then hold every image twice. Choose another.")
 
 
-def _write(dataset: Dataset, source: Path, root: Path, target: Target) -> None:
+def write_dataset(dataset: Dataset, source: Path, root: Path, target: Target) -> None:
     by_split = defaultdict(list)
     for sample in dataset.samples:
         by_split[sample.split].append(sample)

@@ -93,6 +93,7 @@ class Result(_message.Message):
     DEADLINE_AT_FIELD_NUMBER: _builtins.int
     LATE_FIELD_NUMBER: _builtins.int
     STAGE_MS_FIELD_NUMBER: _builtins.int
+    MISSING_CAMERAS_FIELD_NUMBER: _builtins.int
     result_id: _builtins.str
     """Delivery is at least once: drop a result whose id you have seen."""
     position: _builtins.int
@@ -149,6 +150,10 @@ class Result(_message.Message):
     def stage_ms(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """The milliseconds that the part's last batch spent in "waiting", "preprocess", "detector", "tracker" and "evidence"."""
 
+    @_builtins.property
+    def missing_cameras(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The cameras whose view did not come in time."""
+
     def __init__(
         self,
         *,
@@ -177,10 +182,11 @@ class Result(_message.Message):
         deadline_at: _timestamp_pb2.Timestamp | None = ...,
         late: _builtins.bool = ...,
         stage_ms: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        missing_cameras: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "annotated", b"annotated", "captured_at", b"captured_at", "deadline_at", b"deadline_at", "decided_at", b"decided_at", "image", b"image", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "annotated", b"annotated", "anomaly_model", b"anomaly_model", "attempt", b"attempt", "camera", b"camera", "captured_at", b"captured_at", "deadline_at", b"deadline_at", "decided_at", b"decided_at", "defects", b"defects", "image", b"image", "late", b"late", "line", b"line", "lot", b"lot", "model", b"model", "part_id", b"part_id", "position", b"position", "product", b"product", "reason", b"reason", "result_id", b"result_id", "score", b"score", "sequence", b"sequence", "source", b"source", "specification", b"specification", "stage_ms", b"stage_ms", "verdict", b"verdict", "views", b"views"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "annotated", b"annotated", "anomaly_model", b"anomaly_model", "attempt", b"attempt", "camera", b"camera", "captured_at", b"captured_at", "deadline_at", b"deadline_at", "decided_at", b"decided_at", "defects", b"defects", "image", b"image", "late", b"late", "line", b"line", "lot", b"lot", "missing_cameras", b"missing_cameras", "model", b"model", "part_id", b"part_id", "position", b"position", "product", b"product", "reason", b"reason", "result_id", b"result_id", "score", b"score", "sequence", b"sequence", "source", b"source", "specification", b"specification", "stage_ms", b"stage_ms", "verdict", b"verdict", "views", b"views"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
@@ -212,6 +218,7 @@ class View(_message.Message):
     REGION_FIELD_NUMBER: _builtins.int
     BRIGHTNESS_FIELD_NUMBER: _builtins.int
     SHARPNESS_FIELD_NUMBER: _builtins.int
+    SHARED_ROWS_FIELD_NUMBER: _builtins.int
     frame_id: _builtins.str
     camera: _builtins.str
     source: _builtins.str
@@ -227,6 +234,8 @@ class View(_message.Message):
     brightness: _builtins.float
     """The frame's mean level, from 0 to 255, and the strength of its edges against its contrast."""
     sharpness: _builtins.float
+    shared_rows: _builtins.int
+    """The first rows of a line-scan frame, which the frame before showed too."""
     @_builtins.property
     def captured_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -264,10 +273,11 @@ class View(_message.Message):
         region: Global___Box | None = ...,
         brightness: _builtins.float = ...,
         sharpness: _builtins.float = ...,
+        shared_rows: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "annotated", b"annotated", "captured_at", b"captured_at", "image", b"image", "region", b"region", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "annotated", b"annotated", "bit_depth", b"bit_depth", "brightness", b"brightness", "camera", b"camera", "captured_at", b"captured_at", "defects", b"defects", "faint", b"faint", "frame_id", b"frame_id", "height", b"height", "image", b"image", "reason", b"reason", "region", b"region", "score", b"score", "sequence", b"sequence", "sharpness", b"sharpness", "source", b"source", "verdict", b"verdict", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "annotated", b"annotated", "bit_depth", b"bit_depth", "brightness", b"brightness", "camera", b"camera", "captured_at", b"captured_at", "defects", b"defects", "faint", b"faint", "frame_id", b"frame_id", "height", b"height", "image", b"image", "reason", b"reason", "region", b"region", "score", b"score", "sequence", b"sequence", "shared_rows", b"shared_rows", "sharpness", b"sharpness", "source", b"source", "verdict", b"verdict", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015

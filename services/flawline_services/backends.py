@@ -17,14 +17,20 @@ from flawline_services.store import Store, open_store
 
 
 @dataclass(frozen=True)
-class Backends:
+class Records:
+    """Enough for a command that works beside a running plant, whose bus on one PC it cannot open."""
+
     store: Store
     index: Index
-    bus: Bus
 
     @property
     def notes(self) -> Notes:
         return Notes(self.store, self.index)
+
+
+@dataclass(frozen=True)
+class Backends(Records):
+    bus: Bus
 
     def submit(self, line: str, frames: Sequence[Frame], only_copy: bool) -> None:
         for frame in frames:
@@ -36,6 +42,12 @@ class Backends:
                 if len(image) > MAX_IMAGE_BYTES:
                     move_to_store(frame, self.store)
         self.bus.publish_frames(line, frames, only_copy)
+
+
+@contextmanager
+def open_records(plant: Plant) -> Iterator[Records]:
+    with closing(open_index(plant)) as index:
+        yield Records(open_store(plant), index)
 
 
 @contextmanager

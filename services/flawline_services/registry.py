@@ -13,9 +13,14 @@ from flawline.errors import FlawlineError
 from flawline.model import Model
 from flawline.modelfile import ModelFile
 from flawline_services.names import slug
+from flawline_services.plant import Plant
 from flawline_services.store import Store
 
 PLANT_FILE = "plant file"  # who registers a product's first model
+
+
+class ModelChangedError(FlawlineError):
+    """Another move came first."""
 
 
 @dataclass(frozen=True)
@@ -162,8 +167,8 @@ class Registry:
         """Compare and swap: only one writer can create the entry that follows `history`."""
         return self._store.put(self._entry(len(history) + 1), json.dumps(asdict(move)).encode())
 
-    def _overtaken(self) -> FlawlineError:
-        return FlawlineError(f'Someone changed the model of "{self.product}" just now. Look, and try again.')
+    def _overtaken(self) -> ModelChangedError:
+        return ModelChangedError(f'Someone changed the model of "{self.product}" just now. Look, and try again.')
 
     def _describe(self, file: ModelFile, **known: Any) -> None:
         self.keep(file)
@@ -181,6 +186,14 @@ class Registry:
 
     def _key(self, model: str, suffix: str = ".flawline") -> str:
         return f"{self._folder}/{model.removeprefix('sha256:')}{suffix}"
+
+
+def open_registry(plant: Plant, store: Store, product: str) -> Registry:
+    """With the product's first model registered."""
+    first, registry = plant.product(product).model, Registry(store, product)
+    if not registry.history():
+        registry.live(first)
+    return registry
 
 
 def _card_facts(file: ModelFile) -> dict[str, Any]:

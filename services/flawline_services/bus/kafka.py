@@ -20,6 +20,7 @@ from flawline.errors import FlawlineError
 from flawline.v1.frames_pb2 import Frame
 from flawline.v1.results_pb2 import Result
 from flawline_services.bus import BATCH_FRAMES, Listener
+from flawline_services.bus.kafka_access import client_options, not_connected
 from flawline_services.bus.kafka_lines import LineConsumer, Progress, TakingTurns, poll
 from flawline_services.bus.spool import Spool
 from flawline_services.names import slug
@@ -35,9 +36,9 @@ _MAX_RECORD_BYTES = 900_000  # a broker takes 1 MB by default
 def connect_admin(settings: Kafka) -> Any:
     logging.getLogger("kafka").setLevel(logging.CRITICAL)  # it logs each retry; we report what comes of them
     try:
-        return KafkaAdminClient(bootstrap_servers=settings.servers, bootstrap_timeout_ms=5000)
-    except KafkaError:
-        raise FlawlineError(f"No Kafka broker answers at {', '.join(settings.servers)}. Check kafka.servers.") from None
+        return KafkaAdminClient(**client_options(settings), bootstrap_timeout_ms=5000)
+    except KafkaError as error:
+        raise not_connected(settings, error) from None
 
 
 class KafkaBus:
@@ -45,7 +46,7 @@ class KafkaBus:
         self._settings, self._lines = settings, {line.name: line for line in lines}
         self._topics = {name: f"{settings.prefix}.frames.{slug(name)}" for name in self._lines}  # also the groups
         self._verdicts, self._dead_letters = f"{settings.prefix}.verdicts", f"{settings.prefix}.dead-letters"
-        self._options = {"bootstrap_servers": settings.servers, "client_id": f"flawline-{uuid.uuid4().hex}"}
+        self._options = client_options(settings) | {"client_id": f"flawline-{uuid.uuid4().hex}"}
         self._admin = connect_admin(settings)
         # A frame must outlast any outage of the workers; by default a topic forgets after a week.
         month = {"retention.ms": str(30 * 86_400_000)}
@@ -128,9 +129,11 @@ class KafkaBus:
         self._admin.close()
 
     def _create(self, configs: dict[str, dict[str, str]]) -> None:
+        copies = self._settings.replication_factor or -1  # the broker's default
+        sure = {"min.insync.replicas": "2"} if copies >= 3 else {}
         for topic in configs.keys() - set(self._admin.list_topics()):
             try:
-                wanted = {topic: {"num_partitions": 1, "configs": configs[topic]}}
+                wanted = {topic: {"num_partitions": 1, "replication_factor": copies, "configs": configs[topic] | sure}}
                 self._admin.create_topics(wanted, wait_for_metadata=True)
             except TopicAlreadyExistsError:
                 continue  # another service was quicker

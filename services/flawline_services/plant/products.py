@@ -8,6 +8,8 @@ from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, model_
 
 from flawline.errors import suggest
 from flawline.verdicts import Limit, Threshold
+from flawline_services.plant.promotion import AutoPromote
+from flawline_services.plant.retraining import Retraining
 from flawline_services.plant.sections import Name, PlacedError, RelativePath, Section
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -102,3 +104,5 @@ class Product(Section):
     anomaly_model: RelativePath | None = None
     good_classes: Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = []
     specification: Specification = Specification()
+    retraining: Retraining = Retraining()
+    auto_promote: AutoPromote | None = None

@@ -16,6 +16,7 @@ from pydantic import (
 from flawline.errors import FlawlineError, suggest
 from flawline_services.plant.parts import Parts
 from flawline_services.plant.products import Product
+from flawline_services.plant.retention import Retention
 from flawline_services.plant.sections import Name, PlacedError, RelativePath, Section, relative_path
 from flawline_services.plant.servers import S3, Console, Database, Gateway, Kafka, Ray
 
@@ -115,6 +116,7 @@ class Plant(Section):
     lines: list[Line] = Field(min_length=1)
     gateway: Gateway = Gateway()
     console: Console = Console()
+    retention: Retention = Retention()
     kafka: Kafka | None = None
     s3: S3 | None = None
     database: Database | None = None

@@ -1,8 +1,10 @@
 """The record of a plant: evidence, results and models, as objects that are written once."""
 
+from collections.abc import Iterator
 from typing import Protocol
 
 from flawline_services.plant import Plant
+from flawline_services.store.capped import CappedStore
 from flawline_services.store.errors import StoreFullError
 from flawline_services.store.folder import FolderStore
 
@@ -22,16 +24,18 @@ class Store(Protocol):
     def keys(self, folder: str) -> list[str]:
         """Every key below `folder/`, sorted."""
 
-    def sizes(self, folder: str) -> dict[str, int]:
-        """The bytes of every object below `folder/`."""
+    def walk(self, folder: str) -> Iterator[tuple[str, int]]:
+        """The key and bytes of every object below `folder/`, or with "" in the store, in any order."""
 
     def delete(self, key: str) -> None:
         """Does nothing if there is no such object."""
 
 
 def open_store(plant: Plant) -> Store:
-    if not plant.s3:
-        return FolderStore(plant.data)
-    from flawline_services.store.s3 import S3Store
+    if plant.s3:
+        from flawline_services.store.s3 import S3Store
 
-    return S3Store(plant.s3)
+        store: Store = S3Store(plant.s3)
+    else:
+        store = FolderStore(plant.data)
+    return CappedStore(store, capacity) if (capacity := plant.retention.capacity_bytes) else store

@@ -20,6 +20,7 @@ def view_of(frame: Frame, findings: Findings, judgement: Judgement) -> View:
         sequence=frame.sequence,
         captured_at=frame.captured_at,
         bit_depth=frame.bit_depth,
+        shared_rows=frame.seam.shared_rows,
         width=findings.frame_width,
         height=findings.frame_height,
         brightness=findings.brightness,
@@ -73,6 +74,7 @@ def judge_together(result: Result, specification: Specification, missing: Sequen
         verdict, reason = Verdict.NOT_INSPECTED, "; ".join(lacks)
         result.ClearField("score")
     result.verdict, result.reason = messages.VERDICT_NUMBERS[verdict], reason
+    result.missing_cameras[:] = missing
     result.ClearField("defects")
     result.defects.extend(defects)
     result.captured_at.CopyFrom(min((view.captured_at for view in views), key=lambda at: at.ToNanoseconds()))
