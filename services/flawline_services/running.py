@@ -11,9 +11,11 @@ from flawline.errors import FlawlineError
 from flawline.v1.inspection_pb2 import ResultFilter
 from flawline_services.backends import Backends, open_backends
 from flawline_services.gateway import running_gateway
+from flawline_services.health import running_health
 from flawline_services.ingest import check_source, ingest
 from flawline_services.ingest.feed import Feed
 from flawline_services.messages import VERDICTS
+from flawline_services.outputs import running_plc
 from flawline_services.plant import Line, Plant
 from flawline_services.reindexing import require_indexed
 from flawline_services.retrying import keep_trying
@@ -92,10 +94,14 @@ def running_plant(
         require_indexed(backends.store, backends.index)
         running = RunningPlant(plant, backends, stop)
         stack.callback(keep_trying, "Counting the results", running.count_recorded, stop)
+        if Service.PLC in services:  # first in and last out, so that it hears every verdict
+            running.addresses |= stack.enter_context(running_plc(plant, backends))
         if Service.INSPECTION in services:
             running.models = _start_inspection(plant, backends, stack)
         if Service.GATEWAY in services:
             running.addresses["gateway"] = stack.enter_context(running_gateway(plant, backends))
+        if Service.UPKEEP in services:
+            stack.enter_context(running_health(plant, backends))
         stack.callback(_stop_cameras, running.cameras, stop)
         for line, camera in cameras:
             feed = Feed(line, camera, backends.index, stop, until_idle)

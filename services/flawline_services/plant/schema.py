@@ -14,11 +14,14 @@ from pydantic import (
 )
 
 from flawline.errors import FlawlineError, suggest
+from flawline_services.plant.health import Health
 from flawline_services.plant.parts import Parts
+from flawline_services.plant.plc import Plc
 from flawline_services.plant.products import Product
 from flawline_services.plant.retention import Retention
 from flawline_services.plant.sections import Name, PlacedError, RelativePath, Section, relative_path
 from flawline_services.plant.servers import S3, Console, Database, Gateway, Kafka, Ray
+from flawline_services.plant.shifts import Shifts
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,9 @@ class Plant(Section):
     gateway: Gateway = Gateway()
     console: Console = Console()
     retention: Retention = Retention()
+    health: Health = Health()
+    shifts: Shifts = Shifts()
+    plc: Plc | None = None
     kafka: Kafka | None = None
     s3: S3 | None = None
     database: Database | None = None
@@ -140,6 +146,8 @@ class Plant(Section):
                 product.specification.check_cameras({each.name for line in lines for each in line.cameras}, cameras)
             except PlacedError as error:
                 raise PlacedError(str(error), "products", name, "specification", *error.place) from None
+        if self.plc:
+            self.plc.check_lines(self.lines)
         if self.ray and not (self.kafka and self.s3 and self.database):
             raise PlacedError("Ray's workers share no folder, so kafka, s3 and database are needed too", "ray")
         return self
