@@ -18,6 +18,9 @@ _CHUNK_SECONDS = 0.03
 
 @cache
 def cores() -> int:
+    """FLAWLINE_CORES gives a container's share, which is less than the cores that it can see."""
+    if (share := os.environ.get("FLAWLINE_CORES", "")).isdecimal():
+        return max(int(share), 1)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -14,6 +14,9 @@ import typer
 from flawline.errors import FlawlineError
 from flawline_cli import data, demo, inspecting, models, plant, results, stack, stored, tokens, training
 from flawline_cli.output import COULD_NOT_START, say
+from flawline_services.logs import log_json_if_wanted
+
+log = logging.getLogger(__name__)
 
 _CLUSTER_PACKAGES = {"kafka", "minio", "psutil", "psycopg", "platformdirs", "rattler", "ray", "urllib3"}
 
@@ -52,13 +55,14 @@ class _Notices(logging.Handler):
     """Writes to whatever standard error is at the moment, which a progress bar swaps."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        say(f"warning: {self.format(record)}" if record.levelno >= logging.WARNING else self.format(record))
+        kind = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        say(kind + self.format(record))
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # names survive a pipe or a file, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    for package in ("flawline", "flawline_services", "flawline_trainers"):
+    for package in ("flawline", "flawline_services", "flawline_trainers", "flawline_cli"):
         logging.getLogger(package).setLevel(logging.INFO)
         logging.getLogger(package).addHandler(_Notices())
         logging.getLogger(package).propagate = False
@@ -69,12 +73,13 @@ def main() -> None:
     warnings.filterwarnings("ignore", module="PIL")
     cv2.setNumThreads(0)  # each of our threads has a core already
     try:
+        log_json_if_wanted()
         app()
     except (FlawlineError, OSError) as error:
-        say(f"error: {error}")
+        log.error("%s", error)
         sys.exit(COULD_NOT_START)
     except ModuleNotFoundError as error:
         if error.name not in _CLUSTER_PACKAGES:
             raise
-        say(f'error: servers need the package {error.name}. In a clone of Flawline: pip install ".[cluster]"')
+        log.error('servers need the package %s. In a clone of Flawline: pip install ".[cluster]"', error.name)
         sys.exit(COULD_NOT_START)

@@ -15,6 +15,7 @@ from flawline_services.health import running_health
 from flawline_services.ingest import check_source, ingest
 from flawline_services.ingest.feed import Feed
 from flawline_services.messages import VERDICTS
+from flawline_services.monitoring import running_monitoring
 from flawline_services.outputs import running_plc
 from flawline_services.plant import Line, Plant
 from flawline_services.reindexing import require_indexed
@@ -94,6 +95,8 @@ def running_plant(
         require_indexed(backends.store, backends.index)
         running = RunningPlant(plant, backends, stop)
         stack.callback(keep_trying, "Counting the results", running.count_recorded, stop)
+        if address := stack.enter_context(running_monitoring(plant, backends, services)):
+            running.addresses["metrics"] = address
         if Service.PLC in services:  # first in and last out, so that it hears every verdict
             running.addresses |= stack.enter_context(running_plc(plant, backends))
         if Service.INSPECTION in services:

@@ -16,6 +16,7 @@ from flawline_services.backends import Backends
 from flawline_services.bus import BATCH_FRAMES
 from flawline_services.evidence import keep_evidence
 from flawline_services.index.queries import Batch, Checkpoint
+from flawline_services.logs import log_parts
 from flawline_services.names import slug
 from flawline_services.plant import Line, Plant
 from flawline_services.pulses import Pulse
@@ -86,6 +87,7 @@ class LineWorker:
         )
         winners = self._index.record(self._line.name, batch)  # 2. the index picks the winners
         self._state = tracked.state
+        log_parts(winners)
         self._settle(winners)
 
     def _settle(self, winners: Sequence[Result]) -> None:

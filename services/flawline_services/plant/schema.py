@@ -15,6 +15,7 @@ from pydantic import (
 
 from flawline.errors import FlawlineError, suggest
 from flawline_services.plant.health import Health
+from flawline_services.plant.monitoring import Monitoring
 from flawline_services.plant.parts import Parts
 from flawline_services.plant.plc import Plc
 from flawline_services.plant.products import Product
@@ -123,6 +124,7 @@ class Plant(Section):
     health: Health = Health()
     shifts: Shifts = Shifts()
     plc: Plc | None = None
+    monitoring: Monitoring | None = None
     kafka: Kafka | None = None
     s3: S3 | None = None
     database: Database | None = None
