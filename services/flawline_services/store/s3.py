@@ -1,5 +1,6 @@
 """The store on MinIO, or any S3 server with conditional writes."""
 
+from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 import urllib3
@@ -66,7 +67,11 @@ class S3Store:
             raise
 
     def keys(self, folder: str) -> list[str]:
-        return sorted(self.sizes(folder))
+        return sorted(key for key, _ in self.walk(folder))
+
+    def walk(self, folder: str) -> Iterator[tuple[str, int]]:
+        for entry in self._client.list_objects(self._bucket, f"{folder}/" if folder else "", recursive=True):
+            yield str(entry.object_name), entry.size or 0
 
     def sizes(self, folder: str) -> dict[str, int]:
         found = self._client.list_objects(self._bucket, f"{folder}/", recursive=True)
