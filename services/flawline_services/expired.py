@@ -13,8 +13,7 @@ KEPT, RECEIPTS = "kept", "expired"
 
 
 class ExpiredError(FlawlineError):
-    def __init__(self) -> None:
-        super().__init__("The picture has expired: the plant file's `retention` has deleted it. The result stays.")
+    """The picture is gone on purpose."""
 
 
 def kept_key(key: str, offset: int) -> str:
@@ -32,8 +31,6 @@ def read_kept(evidence: Evidence, store: Store) -> bytes:
         return store.get(kept)
     with suppress(KeyError):
         if str(evidence.offset).encode() in store.get(receipt_key(evidence.key)).split():
-            store.get(
-                receipt_key(kept)
-            )  # it outlived its archive, and has a receipt of its own if it has expired since
-        raise ExpiredError
+            store.get(receipt_key(kept))  # it outlived its archive, so only a receipt of its own will do
+        raise ExpiredError("The picture has expired: the plant file's retention has deleted it. The result stays.")
     raise FlawlineError(f"{evidence.key} is missing from the store, and retention did not delete it.")

@@ -23,7 +23,6 @@ class FolderStore:
 
     def put(self, key: str, content: bytes) -> bool:
         try:
-            self._root.mkdir(parents=True, exist_ok=True)
             if key.startswith(PICTURES) and self.free_bytes() < len(content):
                 raise StoreFullError(self)
             return write_new(self._root / key, content)
@@ -33,6 +32,7 @@ class FolderStore:
             raise
 
     def free_bytes(self) -> int:
+        self._root.mkdir(parents=True, exist_ok=True)
         return shutil.disk_usage(self._root).free - RESERVE_BYTES
 
     def get(self, key: str, offset: int = 0, length: int | None = None) -> bytes:
@@ -45,9 +45,6 @@ class FolderStore:
 
     def keys(self, folder: str) -> list[str]:
         return sorted(key for key, _ in self.walk(folder))
-
-    def sizes(self, folder: str) -> dict[str, int]:
-        return dict(self.walk(folder))
 
     def walk(self, folder: str) -> Iterator[tuple[str, int]]:
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._root / folder) as found:
