@@ -79,7 +79,7 @@ class Replayer(Judge):
     def _read(self, result: Result) -> _Part | FlawlineError:
         frames = {}
         for view in filter(_was_seen, result.views):
-            frame = frames[view.frame_id] = Frame(frame_id=view.frame_id, bit_depth=view.bit_depth)
+            frame = frames[view.frame_id] = Frame(frame_id=view.frame_id, camera=view.camera, bit_depth=view.bit_depth)
             if camera := self._camera_of_version_1(result):
                 frame.bit_depth = camera.bit_depth or 0
             try:
