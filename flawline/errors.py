@@ -12,6 +12,10 @@ class ImageError(FlawlineError):
     """One frame cannot be inspected. The message becomes the reason of a NOT_INSPECTED verdict."""
 
 
+class NoLabelsError(FlawlineError):
+    """A folder holds images, and nothing that labels them."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The sentence that follows a complaint about an unknown name."""
     names = sorted(known)

@@ -12,7 +12,7 @@ import cv2
 import typer
 
 from flawline.errors import FlawlineError
-from flawline_cli import data, demo, inspecting, models, plant, results, stack, stored, tokens, training
+from flawline_cli import data, demo, inspecting, models, plant, replay, results, stack, stored, tokens, training
 from flawline_cli.output import COULD_NOT_START, say
 from flawline_services.logs import log_json_if_wanted
 
@@ -30,6 +30,7 @@ app.command()(plant.check)
 app.command()(plant.run)
 app.command()(plant.changeover)
 app.command()(results.results)
+app.command()(replay.replay)
 app.command()(stored.migrate)
 app.command()(stored.reindex)
 app.add_typer(data.app, name="data")

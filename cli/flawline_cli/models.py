@@ -23,6 +23,10 @@ Why = Annotated[str, typer.Option(metavar="TEXT", help="The reason, for the hist
 @app.command("list")
 def list_models(plant_file: PlantPath, product: Product) -> None:
     """Show the product's versions, and who moved which and why."""
+    from flawline_services.backends import open_records
+    from flawline_services.plant import load_plant
+    from flawline_services.shadow import shadow_status
+
     registry = _registry(plant_file, product)
     history, versions = registry.history(), {version.model: version for version in registry.versions()}
     states = {history[-1].shadow: "shadow", history[-1].model: "live"}
@@ -43,6 +47,9 @@ def list_models(plant_file: PlantPath, product: Product) -> None:
     for move in history:
         why = f": {move.why}" if move.why else ""
         print(printable(f"{move.at}  {move.action} version {versions[move.subject].number}, by {move.by}{why}"))
+    with open_records(plant := load_plant(plant_file)) as records:
+        if status := shadow_status(records, product):
+            print(f"\n{status.summary(plant.product(product).auto_promote)}")
 
 
 @app.command()

@@ -17,7 +17,7 @@ from flawline.data.matching import ImageIndex
 from flawline.data.parsing import stop
 from flawline.data.placing import counted_only, place
 from flawline.data.split_lists import declared_splits
-from flawline.errors import FlawlineError
+from flawline.errors import FlawlineError, NoLabelsError
 
 _SAME_BOX = 1.5  # pixels by which two exports of one box may differ
 
@@ -186,11 +186,9 @@ class _Reading:
             return FlawlineError(str(causes[0]) + (f" (and {len(causes) - 1:,} more)" if len(causes) > 1 else ""))
         if self.tree.images and not self.problems and len(self.wanted) <= len(SPLITS):
             return stop(root, f"there are no labelled images in {' or '.join(s for s in SPLITS if s in self.wanted)}.")
-        return stop(
-            root,
-            f"found {len(self.tree.images):,} images and no labels. Give the folder that holds both: "
-            "Pascal VOC, YOLO, COCO, LabelMe, CVAT, Label Studio or DOTA files, or masks.",
-        )
+        formats = "Pascal VOC, YOLO, COCO, LabelMe, CVAT, Label Studio or DOTA files, or masks"
+        found = f"found {len(self.tree.images):,} images and no labels"
+        return NoLabelsError(str(stop(root, f"{found}. Give the folder that holds both: {formats}.")))
 
 
 def _agree(first: Sample, second: Sample) -> bool:

@@ -19,8 +19,10 @@ from flawline_services.monitoring import running_monitoring
 from flawline_services.outputs import running_plc
 from flawline_services.plant import Line, Plant
 from flawline_services.reindexing import require_indexed
+from flawline_services.retention import running_retention
 from flawline_services.retrying import keep_trying
 from flawline_services.serve.hosting import running_on_ray
+from flawline_services.shadow import running_shadow
 from flawline_services.shelf import stock_shelf
 from flawline_services.stages import Stages
 from flawline_services.worker import running_workers
@@ -99,12 +101,15 @@ def running_plant(
             running.addresses["metrics"] = address
         if Service.PLC in services:  # first in and last out, so that it hears every verdict
             running.addresses |= stack.enter_context(running_plc(plant, backends))
+        if Service.UPKEEP in services:
+            stack.enter_context(running_shadow(plant, backends))
         if Service.INSPECTION in services:
             running.models = _start_inspection(plant, backends, stack)
         if Service.GATEWAY in services:
             running.addresses["gateway"] = stack.enter_context(running_gateway(plant, backends))
         if Service.UPKEEP in services:
             stack.enter_context(running_health(plant, backends))
+            stack.enter_context(running_retention(plant, backends))
         stack.callback(_stop_cameras, running.cameras, stop)
         for line, camera in cameras:
             feed = Feed(line, camera, backends.index, stop, until_idle)

@@ -3,7 +3,9 @@
 import logging
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
+from flawline.threads import cores
 from flawline.v1.frames_pb2 import Frame
 from flawline.v1.notes_pb2 import Changeover, Note
 from flawline.v1.stages_pb2 import Setup, TrackerState, TrackRequest
@@ -32,8 +34,8 @@ class LiveSetups:
         self._registries = {product: Registry(backends.store, product) for product in plant.products}
         self._refused: dict[str, int] = {}  # by model, the looks until it is tried again
         self.by_product = {product: stock_shelf(plant, product, backends.store) for product in plant.products}
-        for setup in self.by_product.values():
-            self._warm(setup)
+        with ThreadPoolExecutor(cores()) as pool:  # also because Serve refuses blocking calls on a replica's own thread
+            list(pool.map(self._warm, self.by_product.values()))
 
     def follow(self, stop: threading.Event) -> None:
         while not stop.wait(LOOK_EVERY_S):
