@@ -219,6 +219,7 @@ class View(_message.Message):
     BRIGHTNESS_FIELD_NUMBER: _builtins.int
     SHARPNESS_FIELD_NUMBER: _builtins.int
     SHARED_ROWS_FIELD_NUMBER: _builtins.int
+    OUTLINE_FIELD_NUMBER: _builtins.int
     frame_id: _builtins.str
     camera: _builtins.str
     source: _builtins.str
@@ -252,6 +253,10 @@ class View(_message.Message):
     def region(self) -> Global___Box:
         """Where the part lies in the frame. Absent if the whole frame is the part."""
 
+    @_builtins.property
+    def outline(self) -> _containers.RepeatedCompositeFieldContainer[Global___Point]:
+        """The part's convex outline within its region. The defects on it are the part's."""
+
     def __init__(
         self,
         *,
@@ -274,10 +279,11 @@ class View(_message.Message):
         brightness: _builtins.float = ...,
         sharpness: _builtins.float = ...,
         shared_rows: _builtins.int = ...,
+        outline: _abc.Iterable[Global___Point] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "annotated", b"annotated", "captured_at", b"captured_at", "image", b"image", "region", b"region", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "annotated", b"annotated", "bit_depth", b"bit_depth", "brightness", b"brightness", "camera", b"camera", "captured_at", b"captured_at", "defects", b"defects", "faint", b"faint", "frame_id", b"frame_id", "height", b"height", "image", b"image", "reason", b"reason", "region", b"region", "score", b"score", "sequence", b"sequence", "shared_rows", b"shared_rows", "sharpness", b"sharpness", "source", b"source", "verdict", b"verdict", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "annotated", b"annotated", "bit_depth", b"bit_depth", "brightness", b"brightness", "camera", b"camera", "captured_at", b"captured_at", "defects", b"defects", "faint", b"faint", "frame_id", b"frame_id", "height", b"height", "image", b"image", "outline", b"outline", "reason", b"reason", "region", b"region", "score", b"score", "sequence", b"sequence", "shared_rows", b"shared_rows", "sharpness", b"sharpness", "source", b"source", "verdict", b"verdict", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015

@@ -156,6 +156,7 @@ def _view_json(view: View) -> dict[str, Any]:
         "bit_depth": view.bit_depth,
         "shared_rows": view.shared_rows,
         "region": _edges(view.region) if view.HasField("region") else None,
+        "outline": [(point.x, point.y) for point in view.outline],
         "brightness": round(view.brightness, 2),
         "sharpness": round(view.sharpness, 4),
     }
@@ -167,7 +168,7 @@ def _as_protobuf_json(value: Any, name: str = "") -> Any:
         return f"VERDICT_{value}"
     if name in ("box", "region") and value:
         return dict(zip(("left", "top", "right", "bottom"), value, strict=True))
-    if name == "polygon":
+    if name in ("polygon", "outline"):
         return [{"x": x, "y": y} for x, y in value]
     if isinstance(value, dict):
         return {key: _as_protobuf_json(item, key) for key, item in value.items()}

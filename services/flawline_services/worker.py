@@ -124,7 +124,10 @@ class LineWorker:
         began_ns, changeovers = time.time_ns(), Changeovers(self._line, self._notes)
         runs = split_by_setup(self._line, frames, state, changeovers, self._setups)
         parts, whole = self._line.parts, TrackResponse(state=state)
-        caught_up = not frames or bool(parts and time.time() - frames[-1].captured_at.seconds < parts.wait_s)
+        if frames:
+            caught_up = bool(parts and time.time() - frames[-1].captured_at.seconds < parts.wait_s)
+        else:
+            caught_up = not self._bus.backlog(self._line.name)
         for setup, run in runs or [(self._setups.by_product[self._line.product], [])]:
             request = TrackRequest(line=self._line.name, state=whole.state, caught_up=caught_up)
             whole.ClearField("state")
