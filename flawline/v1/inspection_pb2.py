@@ -26,35 +26,35 @@ from flawline.v1 import results_pb2 as flawline_dot_v1_dot_results__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x66lawline/v1/inspection.proto\x12\x0b\x66lawline.v1\x1a\x19\x66lawline/v1/results.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"g\n\x0eInspectRequest\x12\x0c\n\x04line\x18\x01 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x02 \x01(\t\x12\r\n\x05image\x18\x03 \x01(\x0c\x12\x0f\n\x07part_id\x18\x04 \x01(\t\x12\x0e\n\x06\x63\x61mera\x18\x05 \x01(\t\"6\n\x0fInspectResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.flawline.v1.Result\"D\n\x14InspectStreamRequest\x12,\n\x07request\x18\x01 \x01(\x0b\x32\x1b.flawline.v1.InspectRequest\"U\n\x15InspectStreamResponse\x12\x17\n\x0fidempotency_key\x18\x01 \x01(\t\x12#\n\x06result\x18\x02 \x01(\x0b\x32\x13.flawline.v1.Result\"X\n\x10GetResultRequest\x12\x13\n\tresult_id\x18\x01 \x01(\tH\x00\x12\x19\n\x0fidempotency_key\x18\x02 \x01(\tH\x00\x12\x0c\n\x04line\x18\x03 \x01(\tB\x06\n\x04name\"8\n\x11GetResultResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.flawline.v1.Result\"\xd7\x01\n\x0cResultFilter\x12\x0c\n\x04line\x18\x01 \x01(\t\x12\x0f\n\x07product\x18\x02 \x01(\t\x12\x0f\n\x07part_id\x18\x03 \x01(\t\x12%\n\x07verdict\x18\x04 \x01(\x0e\x32\x14.flawline.v1.Verdict\x12)\n\x05since\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0b\n\x03lot\x18\x07 \x01(\t\x12\r\n\x05model\x18\x08 \x01(\t\"f\n\x12ListResultsRequest\x12)\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x19.flawline.v1.ResultFilter\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"T\n\x13ListResultsResponse\x12$\n\x07results\x18\x01 \x03(\x0b\x32\x13.flawline.v1.Result\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"X\n\x13WatchResultsRequest\x12)\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x19.flawline.v1.ResultFilter\x12\x16\n\x0e\x61\x66ter_position\x18\x02 \x01(\x04\";\n\x14WatchResultsResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.flawline.v1.Result2\xaa\x03\n\x11InspectionService\x12\x44\n\x07Inspect\x12\x1b.flawline.v1.InspectRequest\x1a\x1c.flawline.v1.InspectResponse\x12Z\n\rInspectStream\x12!.flawline.v1.InspectStreamRequest\x1a\".flawline.v1.InspectStreamResponse(\x01\x30\x01\x12J\n\tGetResult\x12\x1d.flawline.v1.GetResultRequest\x1a\x1e.flawline.v1.GetResultResponse\x12P\n\x0bListResults\x12\x1f.flawline.v1.ListResultsRequest\x1a .flawline.v1.ListResultsResponse\x12U\n\x0cWatchResults\x12 .flawline.v1.WatchResultsRequest\x1a!.flawline.v1.WatchResultsResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x66lawline/v1/inspection.proto\x12\x0b\x66lawline.v1\x1a\x19\x66lawline/v1/results.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb6\x01\n\x0eInspectRequest\x12\x0c\n\x04line\x18\x01 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x02 \x01(\t\x12\r\n\x05image\x18\x03 \x01(\x0c\x12\x0f\n\x07part_id\x18\x04 \x01(\t\x12\x0e\n\x06\x63\x61mera\x18\x05 \x01(\t\x12\x0b\n\x03lot\x18\x06 \x01(\t\x12/\n\x0b\x63\x61ptured_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07no_wait\x18\x08 \x01(\x08\"6\n\x0fInspectResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.flawline.v1.Result\"D\n\x14InspectStreamRequest\x12,\n\x07request\x18\x01 \x01(\x0b\x32\x1b.flawline.v1.InspectRequest\"U\n\x15InspectStreamResponse\x12\x17\n\x0fidempotency_key\x18\x01 \x01(\t\x12#\n\x06result\x18\x02 \x01(\x0b\x32\x13.flawline.v1.Result\"X\n\x10GetResultRequest\x12\x13\n\tresult_id\x18\x01 \x01(\tH\x00\x12\x19\n\x0fidempotency_key\x18\x02 \x01(\tH\x00\x12\x0c\n\x04line\x18\x03 \x01(\tB\x06\n\x04name\"8\n\x11GetResultResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.flawline.v1.Result\"\xd7\x01\n\x0cResultFilter\x12\x0c\n\x04line\x18\x01 \x01(\t\x12\x0f\n\x07product\x18\x02 \x01(\t\x12\x0f\n\x07part_id\x18\x03 \x01(\t\x12%\n\x07verdict\x18\x04 \x01(\x0e\x32\x14.flawline.v1.Verdict\x12)\n\x05since\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0b\n\x03lot\x18\x07 \x01(\t\x12\r\n\x05model\x18\x08 \x01(\t\"f\n\x12ListResultsRequest\x12)\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x19.flawline.v1.ResultFilter\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"T\n\x13ListResultsResponse\x12$\n\x07results\x18\x01 \x03(\x0b\x32\x13.flawline.v1.Result\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"X\n\x13WatchResultsRequest\x12)\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x19.flawline.v1.ResultFilter\x12\x16\n\x0e\x61\x66ter_position\x18\x02 \x01(\x04\";\n\x14WatchResultsResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.flawline.v1.Result2\xaa\x03\n\x11InspectionService\x12\x44\n\x07Inspect\x12\x1b.flawline.v1.InspectRequest\x1a\x1c.flawline.v1.InspectResponse\x12Z\n\rInspectStream\x12!.flawline.v1.InspectStreamRequest\x1a\".flawline.v1.InspectStreamResponse(\x01\x30\x01\x12J\n\tGetResult\x12\x1d.flawline.v1.GetResultRequest\x1a\x1e.flawline.v1.GetResultResponse\x12P\n\x0bListResults\x12\x1f.flawline.v1.ListResultsRequest\x1a .flawline.v1.ListResultsResponse\x12U\n\x0cWatchResults\x12 .flawline.v1.WatchResultsRequest\x1a!.flawline.v1.WatchResultsResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'flawline.v1.inspection_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_INSPECTREQUEST']._serialized_start=105
-  _globals['_INSPECTREQUEST']._serialized_end=208
-  _globals['_INSPECTRESPONSE']._serialized_start=210
-  _globals['_INSPECTRESPONSE']._serialized_end=264
-  _globals['_INSPECTSTREAMREQUEST']._serialized_start=266
-  _globals['_INSPECTSTREAMREQUEST']._serialized_end=334
-  _globals['_INSPECTSTREAMRESPONSE']._serialized_start=336
-  _globals['_INSPECTSTREAMRESPONSE']._serialized_end=421
-  _globals['_GETRESULTREQUEST']._serialized_start=423
-  _globals['_GETRESULTREQUEST']._serialized_end=511
-  _globals['_GETRESULTRESPONSE']._serialized_start=513
-  _globals['_GETRESULTRESPONSE']._serialized_end=569
-  _globals['_RESULTFILTER']._serialized_start=572
-  _globals['_RESULTFILTER']._serialized_end=787
-  _globals['_LISTRESULTSREQUEST']._serialized_start=789
-  _globals['_LISTRESULTSREQUEST']._serialized_end=891
-  _globals['_LISTRESULTSRESPONSE']._serialized_start=893
-  _globals['_LISTRESULTSRESPONSE']._serialized_end=977
-  _globals['_WATCHRESULTSREQUEST']._serialized_start=979
-  _globals['_WATCHRESULTSREQUEST']._serialized_end=1067
-  _globals['_WATCHRESULTSRESPONSE']._serialized_start=1069
-  _globals['_WATCHRESULTSRESPONSE']._serialized_end=1128
-  _globals['_INSPECTIONSERVICE']._serialized_start=1131
-  _globals['_INSPECTIONSERVICE']._serialized_end=1557
+  _globals['_INSPECTREQUEST']._serialized_start=106
+  _globals['_INSPECTREQUEST']._serialized_end=288
+  _globals['_INSPECTRESPONSE']._serialized_start=290
+  _globals['_INSPECTRESPONSE']._serialized_end=344
+  _globals['_INSPECTSTREAMREQUEST']._serialized_start=346
+  _globals['_INSPECTSTREAMREQUEST']._serialized_end=414
+  _globals['_INSPECTSTREAMRESPONSE']._serialized_start=416
+  _globals['_INSPECTSTREAMRESPONSE']._serialized_end=501
+  _globals['_GETRESULTREQUEST']._serialized_start=503
+  _globals['_GETRESULTREQUEST']._serialized_end=591
+  _globals['_GETRESULTRESPONSE']._serialized_start=593
+  _globals['_GETRESULTRESPONSE']._serialized_end=649
+  _globals['_RESULTFILTER']._serialized_start=652
+  _globals['_RESULTFILTER']._serialized_end=867
+  _globals['_LISTRESULTSREQUEST']._serialized_start=869
+  _globals['_LISTRESULTSREQUEST']._serialized_end=971
+  _globals['_LISTRESULTSRESPONSE']._serialized_start=973
+  _globals['_LISTRESULTSRESPONSE']._serialized_end=1057
+  _globals['_WATCHRESULTSREQUEST']._serialized_start=1059
+  _globals['_WATCHRESULTSREQUEST']._serialized_end=1147
+  _globals['_WATCHRESULTSRESPONSE']._serialized_start=1149
+  _globals['_WATCHRESULTSRESPONSE']._serialized_end=1208
+  _globals['_INSPECTIONSERVICE']._serialized_start=1211
+  _globals['_INSPECTIONSERVICE']._serialized_end=1637
 # @@protoc_insertion_point(module_scope)

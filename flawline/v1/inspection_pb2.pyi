@@ -22,7 +22,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class InspectRequest(_message.Message):
-    """One image of one part."""
+    """One image of one part. Where the line joins several views, each is a request with a key of its own."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -31,15 +31,34 @@ class InspectRequest(_message.Message):
     IMAGE_FIELD_NUMBER: _builtins.int
     PART_ID_FIELD_NUMBER: _builtins.int
     CAMERA_FIELD_NUMBER: _builtins.int
+    LOT_FIELD_NUMBER: _builtins.int
+    CAPTURED_AT_FIELD_NUMBER: _builtins.int
+    NO_WAIT_FIELD_NUMBER: _builtins.int
     line: _builtins.str
     idempotency_key: _builtins.str
     """Required, and unique within the line. A repeat gets the recorded result; with another image, ALREADY_EXISTS."""
     image: _builtins.bytes
     """A JPEG, PNG, BMP, TIFF or WebP file."""
     part_id: _builtins.str
-    """The part's serial; by default the key. A serial seen again under a new key is a new attempt."""
+    """The part's serial; by default the key. A serial seen again under a new key is a new attempt.
+    Required where the line joins several views.
+    """
     camera: _builtins.str
-    """One of the line's cameras, whose bit depth applies. By default the line's only one, or none."""
+    """One of the line's cameras, whose bit depth applies. By default the line's only one, or none.
+    Required where the line joins several views.
+    """
+    lot: _builtins.str
+    """By default the lot of the line's latest changeover."""
+    no_wait: _builtins.bool
+    """Answer as soon as the image is safely queued, without a result unless one is recorded already. For all but the
+    last of a part's views, when they are sent one after another.
+    """
+    @_builtins.property
+    def captured_at(self) -> _timestamp_pb2.Timestamp:
+        """The line's deadline counts from it. By default the request's arrival, which also replaces a time up to a second
+        ahead of the gateway's clock. One further ahead is refused.
+        """
+
     def __init__(
         self,
         *,
@@ -48,10 +67,13 @@ class InspectRequest(_message.Message):
         image: _builtins.bytes = ...,
         part_id: _builtins.str = ...,
         camera: _builtins.str = ...,
+        lot: _builtins.str = ...,
+        captured_at: _timestamp_pb2.Timestamp | None = ...,
+        no_wait: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["captured_at", b"captured_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["camera", b"camera", "idempotency_key", b"idempotency_key", "image", b"image", "line", b"line", "part_id", b"part_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["camera", b"camera", "captured_at", b"captured_at", "idempotency_key", b"idempotency_key", "image", b"image", "line", b"line", "lot", b"lot", "no_wait", b"no_wait", "part_id", b"part_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -65,7 +87,9 @@ class InspectResponse(_message.Message):
 
     RESULT_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def result(self) -> _results_pb2.Result: ...
+    def result(self) -> _results_pb2.Result:
+        """Absent only with no_wait."""
+
     def __init__(
         self,
         *,
@@ -111,7 +135,9 @@ class InspectStreamResponse(_message.Message):
     RESULT_FIELD_NUMBER: _builtins.int
     idempotency_key: _builtins.str
     @_builtins.property
-    def result(self) -> _results_pb2.Result: ...
+    def result(self) -> _results_pb2.Result:
+        """Absent only with no_wait."""
+
     def __init__(
         self,
         *,
@@ -180,7 +206,7 @@ Global___GetResultResponse: _TypeAlias = GetResultResponse  # noqa: Y015
 
 @_typing.final
 class ResultFilter(_message.Message):
-    """A result matches if it meets every field that is set."""
+    """A result matches if it meets every field that is set. A token that is limited to some lines sees only those."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -198,7 +224,7 @@ class ResultFilter(_message.Message):
     verdict: _results_pb2.Verdict.ValueType
     lot: _builtins.str
     model: _builtins.str
-    """A model's hash."""
+    """A model's whole hash, as "sha256:..."."""
     @_builtins.property
     def since(self) -> _timestamp_pb2.Timestamp:
         """Decided at or after."""

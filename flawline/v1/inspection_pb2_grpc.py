@@ -67,7 +67,7 @@ class InspectionServiceServicer:
     """
 
     def Inspect(self, request, context):
-        """Inspects one image and returns its recorded result. An unreadable image gets VERDICT_NOT_INSPECTED.
+        """Inspects one image and returns its part's recorded result. An unreadable image gets VERDICT_NOT_INSPECTED.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -34,7 +34,7 @@ class InspectionServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> InspectionServiceAsyncStub: ...
     Inspect: _grpc.UnaryUnaryMultiCallable[_inspection_pb2.InspectRequest, _inspection_pb2.InspectResponse]
-    """Inspects one image and returns its recorded result. An unreadable image gets VERDICT_NOT_INSPECTED."""
+    """Inspects one image and returns its part's recorded result. An unreadable image gets VERDICT_NOT_INSPECTED."""
     InspectStream: _grpc.StreamStreamMultiCallable[_inspection_pb2.InspectStreamRequest, _inspection_pb2.InspectStreamResponse]
     """As Inspect, for many images at once. Responses come in the order of the requests."""
     GetResult: _grpc.UnaryUnaryMultiCallable[_inspection_pb2.GetResultRequest, _inspection_pb2.GetResultResponse]
@@ -50,7 +50,7 @@ class InspectionServiceAsyncStub(InspectionServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Inspect: _aio.UnaryUnaryMultiCallable[_inspection_pb2.InspectRequest, _inspection_pb2.InspectResponse]  # type: ignore[assignment]
-    """Inspects one image and returns its recorded result. An unreadable image gets VERDICT_NOT_INSPECTED."""
+    """Inspects one image and returns its part's recorded result. An unreadable image gets VERDICT_NOT_INSPECTED."""
     InspectStream: _aio.StreamStreamMultiCallable[_inspection_pb2.InspectStreamRequest, _inspection_pb2.InspectStreamResponse]  # type: ignore[assignment]
     """As Inspect, for many images at once. Responses come in the order of the requests."""
     GetResult: _aio.UnaryUnaryMultiCallable[_inspection_pb2.GetResultRequest, _inspection_pb2.GetResultResponse]  # type: ignore[assignment]
@@ -69,7 +69,7 @@ class InspectionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _inspection_pb2.InspectRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_inspection_pb2.InspectResponse, _abc.Awaitable[_inspection_pb2.InspectResponse]]:
-        """Inspects one image and returns its recorded result. An unreadable image gets VERDICT_NOT_INSPECTED."""
+        """Inspects one image and returns its part's recorded result. An unreadable image gets VERDICT_NOT_INSPECTED."""
 
     @_abc_1.abstractmethod
     def InspectStream(

@@ -18,13 +18,16 @@ from flawline.model import Model
 from flawline.modelfile import ModelFile
 from flawline.verdicts import Verdict
 from flawline.video import read_video
+from flawline_services.access import Tokens
+from flawline_services.access.tls import server_context, server_identity
 from flawline_services.index import open_index
 from flawline_services.ingest import check_source
 from flawline_services.ingest.live import open_camera
 from flawline_services.plant import Camera, Plant
-from flawline_services.plant.servers import Kafka
+from flawline_services.plant.servers import Database, Kafka, Listener, Ray, host_of, is_loopback
 from flawline_services.registry import Registry
 from flawline_services.retrying import describe
+from flawline_services.serve.cluster import connected_to_ray
 from flawline_services.shelf import check_product, classes_of
 from flawline_services.store import Store, open_store
 
@@ -50,7 +53,7 @@ def probe(plant: Plant) -> Iterator[Finding]:
 
     def index() -> str:
         with closing(open_index(plant)) as opened:
-            return f"{opened}, {opened.last_position()} results"
+            return f"{opened}, {opened.last_position()} results{_trust(plant.database)}"
 
     def model(product: str) -> str:
         first = plant.products[product].model
@@ -68,7 +71,10 @@ def probe(plant: Plant) -> Iterator[Finding]:
     if plant.kafka:
         yield _attempt("kafka", partial(_kafka, plant.kafka))
     if plant.ray:
-        yield _attempt("ray", partial(_ray, plant.ray.address))
+        yield _attempt("ray", partial(_ray, plant.ray))
+    for name, listener in (("gateway", plant.gateway), ("console", plant.console)):
+        if listener.tls or listener.needs_tokens:
+            yield _attempt(name, partial(_listener, listener, stores))
     for product in plant.products:
         yield _attempt(f"model of {product}", partial(model, product))
     for line in plant.lines:
@@ -91,15 +97,41 @@ def _kafka(settings: Kafka) -> str:
     return ", ".join(settings.servers)
 
 
-def _ray(address: str) -> str:
-    if address in ("local", "auto"):
+def _trust(database: Database | None) -> str:
+    if not database or database.tls or "sslmode=verify-full" in database.url:
+        return ""
+    return "" if is_loopback(urlsplit(database.url).hostname or "") else "; database.tls would verify the server"
+
+
+def _listener(listener: Listener, stores: list[Store]) -> str:
+    details = [listener.listen]
+    if listener.tls:
+        server_context(listener.tls)
+        if not (identity := server_identity(listener.tls)).hosts:
+            raise FlawlineError(f"{listener.tls.certificate} lists no host as a subject alternative name. Reissue it.")
+        if host_of(listener.listen) not in (*identity.hosts, "0.0.0.0", "::"):
+            details.append(f"which is not among the names of its {identity}, so clients must call it by one of those")
+        else:
+            details.append(str(identity))
+    if listener.needs_tokens and stores:
+        if not (valid := sum(not grant.revoked_at for grant in Tokens(stores[0]).grants())):
+            raise FlawlineError("It would refuse everyone. Make a token with `flawline tokens create`.")
+        details.append(f"valid tokens: {valid}")
+    return ", ".join(details)
+
+
+def _ray(settings: Ray) -> str:
+    if (address := settings.address) in ("local", "auto"):
         return "is started or found by `flawline run`"
     where = urlsplit(address if "://" in address else f"//{address}")
     try:
         socket.create_connection((where.hostname, where.port or 6379), timeout=5).close()
     except OSError:
         raise FlawlineError(f"Nothing answers at {address}. Check ray.address.") from None
-    return f"{address} accepts connections"
+    if not settings.token:
+        return f"{address} accepts connections"
+    with connected_to_ray(settings):
+        return f"{address} accepts the token"
 
 
 def _camera(line: str, camera: Camera, model: Model | None) -> str:

@@ -1,8 +1,11 @@
 """Both ends of a TLS connection, from a plant file's settings. A client always verifies its server."""
 
 import secrets
+import socket
 import ssl
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from cryptography import x509
@@ -11,6 +14,7 @@ from flawline.errors import FlawlineError
 from flawline_services.access.certificates import Identity, as_pem, read_certificates, read_identity
 from flawline_services.plant.servers import ClientTls, ServerTls
 
+_HANDSHAKE_S = 5
 _WRONG_HOST = (62, 64)  # OpenSSL's verification errors, for a name and for an address
 _OUT_OF_DATE = (9, 10)
 
@@ -42,10 +46,34 @@ def client_context(tls: ClientTls) -> ssl.SSLContext:
     return context
 
 
-def explain_handshake(error: ssl.SSLError, section: str, host: str) -> str:
-    """Why TLS to the server of a plant file's section failed, and what to do."""
+@contextmanager
+def as_pem_files(tls: ClientTls) -> Iterator[dict[str, str]]:
+    """For libraries that take only files: "ca", "certificate" and "password", as far as there are any."""
+    with ExitStack() as cleanup:
+        files = {}
+        if tls.ca:
+            files["ca"] = cleanup.enter_context(_briefly_on_disk(as_pem(read_certificates(tls.ca))))
+        if tls.certificate:
+            files["certificate"], files["password"] = cleanup.enter_context(_identity_file(read_identity(tls)))
+        yield files
+
+
+def handshake_problem(tls: ClientTls, section: str, host: str, port: int) -> str:
+    """Why TLS to the server of a plant file's section fails, and what to do; empty if TLS is not to blame."""
+    context = client_context(tls)
+    with suppress(OSError), socket.create_connection((host, port), _HANDSHAKE_S) as connection:
+        try:
+            with context.wrap_socket(connection, server_hostname=host) as secured, suppress(TimeoutError):
+                secured.settimeout(1)
+                secured.recv(1)  # in TLS 1.3, a server refuses a client's certificate only after the handshake
+        except OSError as error:
+            return _explain(error, section, host)
+    return ""
+
+
+def _explain(error: OSError, section: str, host: str) -> str:
     if not isinstance(error, ssl.SSLCertVerificationError):
-        if "CERTIFICATE" in (reason := error.reason or "") or "UNKNOWN_CA" in reason:
+        if "CERTIFICATE" in str(error) or "UNKNOWN_CA" in str(error):
             return f"It wants a client certificate that it trusts. Check {section}.tls.certificate."
         return "It does not speak TLS on that port."
     if error.verify_code in _WRONG_HOST:
@@ -56,9 +84,21 @@ def explain_handshake(error: ssl.SSLError, section: str, host: str) -> str:
 
 
 def _present(context: ssl.SSLContext, identity: Identity) -> None:
-    """The ssl module takes a key only from a file, so it is there for a moment, under a password of its own."""
-    password = secrets.token_hex().encode()
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "identity.pem")
-        file.write_bytes(as_pem(identity.chain) + identity.key_pem(password))
+    with _identity_file(identity) as (file, password):
         context.load_cert_chain(file, password=password)
+
+
+@contextmanager
+def _identity_file(identity: Identity) -> Iterator[tuple[str, str]]:
+    """With the password, which keeps the key secret should a crash leave the file behind."""
+    password = secrets.token_hex()
+    with _briefly_on_disk(as_pem(identity.chain) + identity.key_pem(password.encode())) as file:
+        yield file, password
+
+
+@contextmanager
+def _briefly_on_disk(content: bytes) -> Iterator[str]:
+    with tempfile.TemporaryDirectory(prefix="flawline-") as folder:
+        (file := Path(folder, "tls.pem")).touch(mode=0o600)
+        file.write_bytes(content)
+        yield str(file)

@@ -1,18 +1,27 @@
 """Opening a plant's index, and bringing its schema up to date."""
 
+import ssl
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Engine, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from flawline.errors import FlawlineError
 from flawline_services.index.migrations import REVISION
 from flawline_services.index.queries import Index
 from flawline_services.plant import Plant
-from flawline_services.plant.servers import Database
+from flawline_services.plant.servers import ClientTls, Database
 
 _MIGRATION_LOCK = 0x666C6177  # any number that all services agree on
+_TLS_HINTS = {
+    "certificate verify failed": "Its certificate has expired, or its authority's is missing from database.tls.ca.",
+    "does not match host name": "Use a host name that the certificate lists.",
+    "no encryption": "It takes only TLS. Add database.tls.",
+    "client certificate": "Check database.tls.certificate.",
+}
 
 
 def open_index(plant: Plant) -> Index:
@@ -22,7 +31,9 @@ def open_index(plant: Plant) -> Index:
         if _revision(engine) != REVISION:
             _migrate(engine)
     except DBAPIError as error:
-        raise FlawlineError(f"The index at {index} cannot be opened: {str(error.orig).splitlines()[0]}") from None
+        cause = str(error.orig).splitlines()[0]
+        hint = next((f". {hint}" for clue, hint in _TLS_HINTS.items() if clue in cause), "")
+        raise FlawlineError(f"The index at {index} cannot be opened: {cause}{hint}") from None
     return index
 
 
@@ -38,13 +49,29 @@ def _sqlite(path: Path) -> Engine:
 
 
 def _postgresql(settings: Database) -> Engine:
-    try:
+    url = None
+    with suppress(ValueError, ArgumentError):
         url = make_url(settings.url).set(drivername="postgresql+psycopg")
-    except ValueError:
-        raise FlawlineError("database.url should read postgresql://USER@HOST:PORT/NAME.") from None
+    if not url or "@" in f"{url.host}{url.database}":  # a password's tail, which messages would show as the host
+        raise FlawlineError("database.url should read postgresql://USER@HOST:PORT/NAME. Give the password as a key.")
     if settings.password:
         url = url.set(password=settings.password.get_secret_value())
-    return create_engine(url, connect_args={"connect_timeout": 5}, pool_pre_ping=True, hide_parameters=True)
+    engine = create_engine(url, connect_args={"connect_timeout": 5}, pool_pre_ping=True, hide_parameters=True)
+    if settings.tls:
+        event.listen(engine, "do_connect", partial(_connect_verified, settings.tls))
+    return engine
+
+
+def _connect_verified(tls: ClientTls, dialect: Any, _: object, arguments: Any, options: dict[str, Any]) -> Any:
+    from flawline_services.access.tls import as_pem_files
+
+    with as_pem_files(tls) as files:
+        # The libpq that comes with psycopg has an OpenSSL of its own, which does not know this machine's authorities.
+        authorities = files.get("ca") or ssl.get_default_verify_paths().cafile or "system"
+        options = options | {"sslmode": "verify-full", "sslrootcert": authorities}
+        if own := files.get("certificate"):
+            options |= {"sslcert": own, "sslkey": own, "sslpassword": files["password"]}
+        return dialect.connect(*arguments, **options)
 
 
 def _revision(engine: Engine) -> str | None:

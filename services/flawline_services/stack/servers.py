@@ -6,25 +6,22 @@ import secrets
 import shutil
 import signal
 import socket
-import subprocess
-import time
+import ssl
 import urllib.request
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 
-import psutil
 import psycopg
 from filelock import FileLock
 from platformdirs import user_data_path
 
-from flawline.errors import FlawlineError
 from flawline_services.bus.kafka import connect_admin
 from flawline_services.plant.servers import Kafka
+from flawline_services.stack.certificates import Certificates
+from flawline_services.stack.processes import Processes
 from flawline_services.stack.programs import SERVERS, conda_programs, is_root, java_environment, kafka_jars
 
 _PREFERRED_PORTS = {"kafka": 19092, "controller": 19093, "minio": 19000, "postgres": 15432}
-_START_S = 90
 
 
 def default_folder() -> Path:
@@ -32,8 +29,10 @@ def default_folder() -> Path:
 
 
 class Stack:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder.absolute()
+    def __init__(self, folder: Path, certificates: Certificates | None = None) -> None:
+        """With `certificates` the servers take only TLS, and Kafka a login. A folder's first start settles it."""
+        self.folder, self._certificates = folder.absolute(), certificates
+        self.processes = Processes(self.folder)
 
     def up(self) -> str:
         """Start whatever is not running. Returns the lines to add to a plant file."""
@@ -48,36 +47,30 @@ class Stack:
                     "postgres": self._postgres(programs, ports["postgres"]),
                 }
                 for name, answers in ready.items():
-                    self._wait_for(name, answers)
+                    self.processes.wait_for(name, answers)
             except BaseException:
                 self.down()
                 raise
+        tls = login = ""
+        if self._certificates:
+            tls = f"  tls: {{ca: {json.dumps(str(self._certificates.ca))}}}\n"
+            login = f"  sasl: {{username: flawline, password: {self._reference('kafka.secret')}}}\n"
         return (
-            f"kafka:\n  servers: 127.0.0.1:{ports['kafka']}\n"
-            f"s3:\n  endpoint: http://127.0.0.1:{ports['minio']}\n  bucket: flawline\n  access_key: flawline\n"
-            f"  secret_key: {self._reference('minio.secret')}\n"
+            f"kafka:\n  servers: 127.0.0.1:{ports['kafka']}\n{tls}{login}"
+            f"s3:\n  endpoint: {self._minio_at(ports['minio'])}\n  bucket: flawline\n  access_key: flawline\n"
+            f"  secret_key: {self._reference('minio.secret')}\n{tls}"
             f"database:\n  url: postgresql://flawline@127.0.0.1:{ports['postgres']}/postgres\n"
-            f"  password: {self._reference('postgres.secret')}\n"
+            f"  password: {self._reference('postgres.secret')}\n{tls}"
             "ray:\n  address: local\n"
         )
 
     def down(self) -> list[str]:
         """Stop the servers and keep their data. Returns the names of those that were running."""
-        running = {name: process for name in ("kafka", "minio", "postgres") if (process := self._process(name))}
-        for name, process in running.items():
-            with suppress(psutil.NoSuchProcess):
-                # On SIGTERM, PostgreSQL would wait for its clients.
-                process.send_signal(signal.SIGINT if name == "postgres" else signal.SIGTERM)
-        deadline = time.monotonic() + 30
-        for name, process in running.items():
-            while self._process(name):
-                if time.monotonic() > deadline:
-                    process.kill()
-                time.sleep(0.1)
-        return list(running)
+        # On SIGTERM, PostgreSQL would wait for its clients.
+        return self.processes.stop({"kafka": signal.SIGTERM, "minio": signal.SIGTERM, "postgres": signal.SIGINT})
 
     def _kafka(self, jars: Path, port: int, controller: int) -> Callable[[], object]:
-        settings = {
+        settings: dict[str, object] = {
             "process.roles": "broker,controller",
             "node.id": 1,
             "controller.quorum.voters": f"1@127.0.0.1:{controller}",
@@ -91,16 +84,24 @@ class Stack:
             "offsets.topic.replication.factor": 1,
             "group.initial.rebalance.delay.ms": 0,
         }
+        client: dict[str, object] = {"servers": f"127.0.0.1:{port}"}
+        formatting = [f"--cluster-id={secrets.token_urlsafe(16)}", "-c", "kafka.properties"]
+        if self._certificates:
+            password = self._kept("kafka.secret", secrets.token_hex)
+            settings |= self._certificates.kafka_settings(password)
+            formatting += [f"--add-scram=SCRAM-SHA-{bits}=[name=flawline,password={password}]" for bits in (256, 512)]
+            client |= {
+                "tls": {"ca": str(self._certificates.ca)},
+                "sasl": {"username": "flawline", "password": password},
+            }
+        (self.folder / "kafka.properties").touch(mode=0o600)
         (self.folder / "kafka.properties").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
         java = ["java", "-Xmx512m", "-Djava.net.preferIPv4Stack=true", "-cp", f"{jars}/*"]
         environment = java_environment()
         if not (self.folder / "kafka/meta.properties").exists():
-            cluster = f"--cluster-id={secrets.token_urlsafe(16)}"
-            self._run(
-                "kafka", [*java, "kafka.tools.StorageTool", "format", cluster, "-c", "kafka.properties"], environment
-            )
-        self._start("kafka", [*java, "kafka.Kafka", "kafka.properties"], environment)
-        return lambda: connect_admin(Kafka(servers=[f"127.0.0.1:{port}"])).close()
+            self.processes.run("kafka", [*java, "kafka.tools.StorageTool", "format", *formatting], environment)
+        self.processes.start("kafka", [*java, "kafka.Kafka", "kafka.properties"], environment)
+        return lambda: connect_admin(Kafka.model_validate(client, context={"folder": self.folder})).close()
 
     def _minio(self, programs: Path, port: int) -> Callable[[], object]:
         environment = os.environ | {
@@ -110,9 +111,17 @@ class Stack:
             "MINIO_BROWSER": "off",
         }
         command = [str(programs / "minio"), "server", "minio", "--certs-dir=minio-certs", f"--address=127.0.0.1:{port}"]
-        self._start("minio", command, environment)
-        without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        return lambda: without_proxy.open(f"http://127.0.0.1:{port}/minio/health/cluster", timeout=5).close()
+        if self._certificates:
+            self._certificates.copy_to(self.folder / "minio-certs", "public.crt", "private.key")
+        self.processes.start("minio", command, environment)
+        trust = ssl.create_default_context(cafile=self._certificates.ca if self._certificates else None)
+        direct = urllib.request.build_opener(
+            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trust)
+        )
+        return lambda: direct.open(f"{self._minio_at(port)}/minio/health/cluster", timeout=5).close()
+
+    def _minio_at(self, port: int) -> str:
+        return f"{'https' if self._certificates else 'http'}://127.0.0.1:{port}"
 
     def _postgres(self, programs: Path, port: int) -> Callable[[], object]:
         password = self._kept("postgres.secret", secrets.token_hex)
@@ -130,60 +139,13 @@ class Stack:
                 "-E",
                 "UTF8",
             ]
-            self._run("postgres", [str(programs / "initdb"), *options, str(data)], os.environ, user)
+            self.processes.run("postgres", [str(programs / "initdb"), *options, str(data)], os.environ, user)
+            if self._certificates:
+                self._certificates.secure_postgres(data, user)
         command = [str(programs / "postgres"), "-D", str(data), "-h", "127.0.0.1", "-p", str(port), "-k", ""]
-        self._start("postgres", command, os.environ, user)
+        self.processes.start("postgres", command, os.environ, user)
         address = f"postgresql://flawline@127.0.0.1:{port}/postgres"
         return lambda: psycopg.connect(address, password=password, connect_timeout=5).close()
-
-    def _spawn(
-        self, name: str, command: Sequence[str], environment: Mapping[str, str], user: str | None
-    ) -> subprocess.Popen[bytes]:
-        with (self.folder / f"{name}.log").open("ab") as log:
-            return subprocess.Popen(
-                command,
-                cwd=self.folder,
-                env=environment,
-                user=user,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-
-    def _run(self, name: str, command: Sequence[str], environment: Mapping[str, str], user: str | None = None) -> None:
-        if self._spawn(name, command, environment, user).wait():
-            raise self._failure(name)
-
-    def _start(
-        self, name: str, command: Sequence[str], environment: Mapping[str, str], user: str | None = None
-    ) -> None:
-        if not self._process(name):
-            process = psutil.Process(self._spawn(name, command, environment, user).pid)
-            (self.folder / f"{name}.pid").write_text(f"{process.pid} {process.create_time()}")
-
-    def _process(self, name: str) -> psutil.Process | None:
-        """The start time tells our server from a stranger that has inherited its process id."""
-        with suppress(FileNotFoundError, psutil.NoSuchProcess):
-            pid, started = (self.folder / f"{name}.pid").read_text().split()
-            process = psutil.Process(int(pid))
-            if abs(process.create_time() - float(started)) < 5 and process.status() != psutil.STATUS_ZOMBIE:
-                return process
-        return None
-
-    def _wait_for(self, name: str, answers: Callable[[], object]) -> None:
-        deadline = time.monotonic() + _START_S
-        while self._process(name) and time.monotonic() < deadline:
-            with suppress(OSError, FlawlineError, psycopg.OperationalError):
-                answers()
-                return
-            time.sleep(0.2)
-        raise self._failure(name)
-
-    def _failure(self, name: str) -> FlawlineError:
-        log = self.folder / f"{name}.log"
-        last_lines = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
-        return FlawlineError(f"{name} did not start. The end of {log}:\n{last_lines}")
 
     def _kept(self, name: str, make: Callable[[], str]) -> str:
         """A value that is made at the first start, and that only this user can read."""

@@ -8,7 +8,8 @@ from minio import Minio
 from minio.error import MinioException, S3Error
 
 from flawline.errors import FlawlineError
-from flawline_services.plant.servers import S3
+from flawline_services.access.tls import client_context, handshake_problem
+from flawline_services.plant.servers import S3, ClientTls
 from flawline_services.store.errors import StoreFullError
 
 _FULL = ("XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded")
@@ -20,14 +21,16 @@ class S3Store:
         host = address.netloc.rpartition("@")[2]
         self._name = f"{address.scheme}://{host}/{settings.bucket}"
         self._bucket = settings.bucket
+        tls = (settings.tls or ClientTls()) if address.scheme == "https" else None
         self._client = Minio(
             host,
             access_key=settings.access_key,
             secret_key=settings.secret_key.get_secret_value(),
-            secure=address.scheme == "https",
+            secure=bool(tls),
             region=settings.region,
             http_client=urllib3.PoolManager(
                 maxsize=16,
+                ssl_context=client_context(tls) if tls else None,
                 timeout=urllib3.Timeout(connect=5, read=60),
                 retries=urllib3.Retry(2, backoff_factor=0.2, status_forcelist=[500, 502, 503, 504]),
             ),
@@ -38,7 +41,11 @@ class S3Store:
         except S3Error as error:
             if error.code != "BucketAlreadyOwnedByYou":  # another service was quicker
                 raise FlawlineError(f"S3 at {self} refuses: {error.message} ({error.code})") from None
-        except (MinioException, urllib3.exceptions.HTTPError):
+        except (MinioException, urllib3.exceptions.HTTPError) as error:
+            if tls and (problem := handshake_problem(tls, "s3", address.hostname or "", address.port or 443)):
+                raise FlawlineError(f"TLS to S3 at {self} fails. {problem}") from None
+            if "HTTPS server" in str(error):
+                raise FlawlineError(f"S3 at {self} takes only TLS. Write https:// in s3.endpoint.") from None
             raise FlawlineError(f"No S3 server answers at {self}. Check s3.endpoint.") from None
 
     def __str__(self) -> str:
@@ -72,10 +79,6 @@ class S3Store:
     def walk(self, folder: str) -> Iterator[tuple[str, int]]:
         for entry in self._client.list_objects(self._bucket, f"{folder}/" if folder else "", recursive=True):
             yield str(entry.object_name), entry.size or 0
-
-    def sizes(self, folder: str) -> dict[str, int]:
-        found = self._client.list_objects(self._bucket, f"{folder}/", recursive=True)
-        return {str(entry.object_name): entry.size or 0 for entry in found}
 
     def delete(self, key: str) -> None:
         self._client.remove_object(self._bucket, key)

@@ -1,0 +1,131 @@
+"""From a request to a frame on its line, once for each key."""
+
+import asyncio
+import hashlib
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+
+from flawline.v1.frames_pb2 import Frame
+from flawline.v1.inspection_pb2 import InspectRequest
+from flawline.v1.results_pb2 import Result, View
+from flawline_services.backends import Backends
+from flawline_services.gateway import checks
+from flawline_services.gateway.refusals import Code, RefusedError
+from flawline_services.gateway.verdicts import Verdicts
+from flawline_services.names import request_identity
+from flawline_services.plant import Line, Plant
+
+_KEYS_REMEMBERED = 20_000  # for the frames that are still on the bus, of which the index knows nothing
+
+
+@dataclass(frozen=True)
+class _Claim:
+    """What a key stands for."""
+
+    frame_id: str
+    part_id: str
+    sha256: str
+    camera: str  # empty unless the line joins views
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """A request that has been handed on, without its image."""
+
+    key: str
+    joins: bool  # its part may be waiting for views that have not been sent yet
+    claim: _Claim
+    recorded: Result | None
+    verdict: asyncio.Future[Result] | None  # None if there is nothing to wait for
+
+
+class Intake:
+    def __init__(self, plant: Plant, backends: Backends, verdicts: Verdicts, threads: Executor) -> None:
+        """Its `threads` wait while a line is full, so nothing else may depend on them."""
+        self._plant, self._backends, self._verdicts, self._threads = plant, backends, verdicts, threads
+        self._claims: OrderedDict[str, _Claim] = OrderedDict()
+        self._claiming = threading.Lock()
+
+    async def take(self, request: InspectRequest) -> Ticket:
+        line = checks.find_line(self._plant, request.line)
+        frame = _frame(line, request)
+        verdict = None if request.no_wait else self._verdicts.of_frame(frame.frame_id)
+        submitting = asyncio.get_running_loop().run_in_executor(self._threads, self._submit, line, frame)
+        try:
+            claim, recorded = await asyncio.shield(submitting)
+        except asyncio.CancelledError:  # what has arrived is inspected, and stays in flight, though its client gives up
+            await asyncio.gather(asyncio.shield(submitting), return_exceptions=True)
+            raise
+        return Ticket(request.idempotency_key, bool(line.parts), claim, recorded, None if recorded else verdict)
+
+    async def result(self, ticket: Ticket) -> Result | None:
+        if not ticket.verdict:
+            return ticket.recorded
+        result = await asyncio.shield(ticket.verdict)
+        if any(view.frame_id == ticket.claim.frame_id for view in result.views):
+            _check_views(ticket.claim, result.part_id, result.views)
+        else:
+            await asyncio.to_thread(self._check_recorded, ticket.claim, result)
+        return result
+
+    def _submit(self, line: Line, frame: Frame) -> tuple[_Claim, Result | None]:
+        """With the recorded result, if the request is a repeat."""
+        frame.sha256 = hashlib.sha256(frame.image).hexdigest()
+        claim = _Claim(frame.frame_id, frame.part_id, frame.sha256, frame.camera if line.parts else "")
+        index = self._backends.index
+        if not (taken := index.taken([frame.frame_id])):
+            self._remember(claim)
+            self._backends.submit(line.name, [frame], only_copy=True)
+            return claim, None
+        for part_id, part in index.checkpoint(line.name).state.open_parts.items():
+            _check_views(claim, part_id, part.views)
+        if recorded := next(iter(index.find(taken.values())), None):
+            self._check_recorded(claim, recorded)
+        return claim, recorded
+
+    def _remember(self, claim: _Claim) -> None:
+        with self._claiming:
+            if self._claims.setdefault(claim.frame_id, claim) != claim:
+                raise _reused()
+            if len(self._claims) > _KEYS_REMEMBERED:
+                self._claims.popitem(last=False)
+
+    def _check_recorded(self, claim: _Claim, result: Result) -> None:
+        views = list(result.views) or [View(frame_id=result.result_id, camera=result.camera, image=result.image)]
+        if all(view.frame_id != claim.frame_id for view in views):
+            views = [note.late_view for note in self._backends.notes.on_parts([result.result_id])]
+        _check_views(claim, result.part_id, views)
+
+
+def _check_views(claim: _Claim, part_id: str, views: Iterable[View]) -> None:
+    for view in views:
+        seen = _Claim(view.frame_id, part_id, view.image.sha256, view.camera if claim.camera else "")
+        if seen.frame_id == claim.frame_id and seen != claim:
+            raise _reused()
+
+
+def _reused() -> RefusedError:
+    return RefusedError("idempotency_key", "was used for another image or part", Code.ALREADY_EXISTS)
+
+
+def _frame(line: Line, request: InspectRequest) -> Frame:
+    camera, now_ns = checks.check_inspection(line, request), time.time_ns()
+    frame = Frame(
+        frame_id=request_identity(request.line, request.idempotency_key),
+        line=request.line,
+        camera=camera.name if camera else "",
+        bit_depth=(camera.bit_depth if camera else None) or 0,
+        source=request.idempotency_key,
+        part_id=request.part_id or request.idempotency_key,
+        lot=request.lot,
+        image=request.image,
+    )
+    frame.captured_at.FromNanoseconds(now_ns)
+    if request.HasField("captured_at") and request.captured_at.ToNanoseconds() < now_ns:
+        frame.arrived_at.CopyFrom(frame.captured_at)  # changeovers are timed by our clock
+        frame.captured_at.CopyFrom(request.captured_at)
+    return frame
