@@ -19,11 +19,11 @@ class Budget:
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
 
-    def used(self, step: int, began: float) -> float:
-        """How far a loop that began at `began` has come, from 0 to 1."""
+    def used(self, step: int, began: float, then: float = 0.0) -> float:
+        """How far a loop has come, from 0 to 1. It began at `began`, or resumed there after coming as far as `then`."""
         if self.steps:
             return step / self.steps
-        return (time.monotonic() - began) / max(self.deadline - self.reserve - began, 1.0)
+        return then + (1 - then) * (time.monotonic() - began) / max(self.deadline - self.reserve - began, 1.0)
 
     @contextmanager
     def shared(self, runs: int) -> Iterator[None]:

@@ -6,7 +6,7 @@ import logging
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate, islice, takewhile
@@ -15,9 +15,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from flawline.detections import Detections
 from flawline.errors import FlawlineError
+from flawline.images import Pixels
 from flawline.modelfile import Graph, Precision
 from flawline.recipes.base import Net
 from flawline.runtime import ExportedNetwork, openvino, precisions
@@ -29,6 +31,8 @@ log = logging.getLogger(__name__)
 TOLERATED_LOSS = 0.005  # of mAP50, against full precision
 
 _CALIBRATION_PIXELS = 8_000_000
+
+Tiles = Callable[[], Iterator[Pixels]]  # of the validation images, from the first each time
 
 
 @dataclass(frozen=True)
@@ -43,23 +47,24 @@ class Trial:
 
 
 def run_trials(net: Net, validation: Validation, budget: Budget, only: Precision | None) -> list[Trial]:
-    """Measure each precision that this processor can run, for as long as time is left."""
+    return [_measure(graph, validation) for graph in graphs(net, validation.tiles, budget, only)]
+
+
+def graphs(net: nn.Module, tiles: Tiles, budget: Budget, only: Precision | None) -> Iterator[Graph]:
+    """At each precision that this processor can run, for as long as time is left."""
     began = time.monotonic()
-    model = _convert(net, validation)
+    model = _convert(net, channels=np.atleast_3d(next(tiles())).shape[2])
     full = _save(model, "f32")
-    trials: list[Trial] = []
     for precision in [only] if only else precisions():
-        if precision == "int8" and trials and (budget.interrupted or budget.seconds_left < time.monotonic() - began):
+        if precision != "int8":
+            yield replace(full, precision=precision)
+        elif only or not (budget.interrupted or budget.seconds_left < time.monotonic() - began):
+            yield _save(_quantise(model, tiles), "int8")
+        else:
             log.info("No time was left to try int8; `flawline export` tries it later.")
-            break
-        graph = (
-            _save(_quantise(model, validation), "int8") if precision == "int8" else replace(full, precision=precision)
-        )
-        trials.append(_measure(graph, validation))
-    return trials
 
 
-def effort(net: Net) -> float:
+def effort(net: nn.Module) -> float:
     """Roughly how much longer than `fast` a network takes to export: it goes by layers, and by weights to copy."""
     weights = list(net.parameters())
     return max(len(weights) / 80, 1) + sum(weight.numel() for weight in weights) / 15e6
@@ -98,8 +103,7 @@ def _measure(graph: Graph, validation: Validation) -> Trial:
     return Trial(graph, findings, validation.score(findings)[0], rate)
 
 
-def _convert(net: Net, validation: Validation) -> Any:
-    channels = np.atleast_3d(validation.frames[0].image).shape[2]
+def _convert(net: nn.Module, channels: int) -> Any:
     example = torch.zeros(1, 128, 160, channels, dtype=torch.uint8)
     any_size = {1: torch.export.Dim.AUTO, 2: torch.export.Dim.AUTO}
     with _quietly():
@@ -107,18 +111,18 @@ def _convert(net: Net, validation: Validation) -> Any:
         return openvino().convert_model(program, input=[1, -1, -1, channels])
 
 
-def _quantise(model: Any, validation: Validation) -> Any:
-    totals = accumulate(tile.shape[0] * tile.shape[1] for tile in validation.tiles())
+def _quantise(model: Any, tiles: Tiles) -> Any:
+    totals = accumulate(tile.shape[0] * tile.shape[1] for tile in tiles())
     within = takewhile(lambda total: total <= _CALIBRATION_PIXELS, totals)
-    tiles = [np.atleast_3d(tile)[None] for _, tile in zip(within, validation.tiles(), strict=False)]
+    examples = [np.atleast_3d(tile)[None] for _, tile in zip(within, tiles(), strict=False)]
     advanced = nncf().AdvancedQuantizationParameters(
         overflow_fix=nncf().OverflowFix.ENABLE  # 7-bit weights give the same results on processors without VNNI
     )
     with _quietly():
         return nncf().quantize(
             model,
-            nncf().Dataset(tiles),
-            subset_size=len(tiles),
+            nncf().Dataset(examples),
+            subset_size=len(examples),
             preset=nncf().QuantizationPreset.MIXED,
             ignored_scope=nncf().IgnoredScope(names=_delicate_layers(model)),
             advanced_parameters=advanced,

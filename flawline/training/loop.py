@@ -6,10 +6,11 @@ import math
 import platform
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from flawline.errors import FlawlineError
 from flawline.recipes.base import Net, Recipe
@@ -18,13 +19,15 @@ from flawline.training.sampler import Sampler
 
 _WARM_UP = 0.03  # like the two below, a share of the budget
 _LAST_MOSAIC = 0.85  # the end is spent on whole crops, which look like the line's frames
-_CHECKPOINTS = (0.5, 0.8)
+_VALIDATIONS = (0.5, 0.8)
 _AVERAGE_EVERY = 4  # steps
 _SCHEDULES: dict[str, Callable[[float], float]] = {
     "cosine": lambda done: 0.01 + 0.99 * (1 + math.cos(math.pi * done)) / 2,
     "steps": lambda done: 0.1 ** ((done > 0.4) + (done > 0.8)),
     "constant": lambda _: 1.0,
 }
+
+Scores = tuple[float, float]  # mAP50 and mAP50-95
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class Progress:
     seconds_left: float
     loss: float
     best_map50: float | None
+    step: int = 0
+    learning_rate: float = 0.0
+    scores: Scores | None = None  # if this step was validated
 
 
 @dataclass(frozen=True)
@@ -41,55 +47,98 @@ class Fitted:
     images_seen: int
 
 
+@dataclass
+class State:
+    """All that the loop needs in order to go on from where it was."""
+
+    net: Net
+    average: Net
+    optimizer: torch.optim.Optimizer
+    step: int = 0
+    done: float = 0.0
+    candidates: list[tuple[Scores, dict[str, Tensor]]] = field(default_factory=list)  # averages that were validated
+
+    def save(self, file: Path) -> None:
+        parts = {name: getattr(self, name).state_dict() for name in ("net", "average", "optimizer")}
+        torch.save((parts, self.step, self.done, self.candidates), file)
+
+    def load(self, file: Path) -> None:
+        parts, self.step, self.done, self.candidates = torch.load(file, "cpu", weights_only=True)
+        for name, saved in parts.items():
+            getattr(self, name).load_state_dict(saved)
+
+    @staticmethod
+    def average_in(file: Path) -> dict[str, Tensor]:
+        weights: dict[str, Tensor] = torch.load(file, "cpu", weights_only=True)[0]["average"]
+        return weights
+
+
+class Crew:
+    """The processes that run the loop together. This one works alone."""
+
+    def join(self, state: State) -> Callable[[Tensor, Tensor], Tensor]:
+        """May move the state on to a checkpoint. Returns the loss, whose gradients are those of the whole crew."""
+        return state.net.loss
+
+    def after_step(self, state: State) -> None:
+        """Leaves everyone with the same `state.done`."""
+
+
 def fit(
     net: Net,
     recipe: Recipe,
     sampler: Sampler,
-    validate: Callable[[Net], tuple[float, float]],
+    validate: Callable[[Net], Scores],
     budget: Budget,
     report: Callable[[Progress], None],
+    crew: Crew | None = None,
 ) -> Fitted:
-    """Train until the budget is spent. Returns the running average of the weights, from when it validated best.
-
-    `validate` gives mAP50 and mAP50-95.
-    """
+    """Train until the budget is spent. Returns the running average of the weights, from when it validated best."""
     _keep_freed_memory()
-    device = next(net.parameters()).device
+    crew, device = crew or Crew(), next(net.parameters()).device
     half_precision = _has_bf16(device)
     net.to(memory_format=torch.channels_last).train()
-    average = copy.deepcopy(net).eval().requires_grad_(False)
-    optimizer = _optimizer(net, recipe)
-    checkpoints = list(_CHECKPOINTS)
-    candidates: list[tuple[tuple[float, float], Net]] = []
-    began, step, done, mean_loss = time.monotonic(), 0, 0.0, 0.0
+    average, optimizer = copy.deepcopy(net).eval().requires_grad_(False), _optimizer(net, recipe)
+    state = State(net, average, optimizer)
+    loss_of = crew.join(state)
+    began, first_step, first_done, mean_loss = time.monotonic(), state.step, state.done, 0.0
 
-    while done < 1 and not budget.interrupted:
+    def keep_candidate() -> Scores:
+        state.candidates.append((validate(average), copy.deepcopy(average.state_dict())))
+        return state.candidates[-1][0]
+
+    while state.done < 1 and not budget.interrupted:
+        rate = recipe.learning_rate * min(0.05 + state.done / _WARM_UP, _SCHEDULES[recipe.schedule](state.done))
         for group in optimizer.param_groups:
-            group["lr"] = recipe.learning_rate * min(0.05 + done / _WARM_UP, _SCHEDULES[recipe.schedule](done))
-        batch = sampler.batch(mosaics=done < _LAST_MOSAIC)
+            group["lr"] = rate
+        batch = sampler.batch(mosaics=state.done < _LAST_MOSAIC)
         with torch.autocast(device.type, torch.bfloat16, enabled=half_precision):
-            loss = net.loss(torch.from_numpy(batch.images).to(device), torch.from_numpy(batch.labels).to(device))
+            loss = loss_of(torch.from_numpy(batch.images).to(device), torch.from_numpy(batch.labels).to(device))
         if not math.isfinite(loss.item()):
-            raise FlawlineError(f"Training diverged at step {step}: the loss is {loss.item()}. Try another --seed.")
+            raise FlawlineError(
+                f"Training diverged at step {state.step}: the loss is {loss.item()}. Try another --seed."
+            )
         optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(net.parameters(), 10.0, foreach=True)
         optimizer.step()
 
-        step += 1
-        if step % _AVERAGE_EVERY == 0:  # over about the last tenth of the steps so far
-            _move_towards(average, net, min(10 * _AVERAGE_EVERY / step, 1.0))
-        if checkpoints and done >= checkpoints[0]:
-            del checkpoints[0]
-            candidates.append((validate(average), copy.deepcopy(average)))
-        done = budget.used(step, began)
-        mean_loss += (loss.item() - mean_loss) / min(step, 50)
-        seconds_left = (time.monotonic() - began) * max(1 / done - 1, 0) + budget.reserve
-        report(Progress(min(done, 1), seconds_left, mean_loss, max((c[0][0] for c in candidates), default=None)))
+        state.step += 1
+        if state.step % _AVERAGE_EVERY == 0:  # over about the last tenth of the steps so far
+            _move_towards(average, net, min(10 * _AVERAGE_EVERY / state.step, 1.0))
+        due = sum(state.done >= share for share in _VALIDATIONS) > len(state.candidates)
+        scores = keep_candidate() if due else None
+        state.done = budget.used(state.step, began, first_done)
+        crew.after_step(state)
+        mean_loss += (loss.item() - mean_loss) / min(state.step - first_step, 50)
+        pace = (time.monotonic() - began) / (state.done - first_done)
+        seconds_left = pace * max(1 - state.done, 0) + budget.reserve
+        best = max((each[0] for each, _ in state.candidates), default=None)
+        report(Progress(min(state.done, 1), seconds_left, mean_loss, best, state.step, rate, scores))
 
-    candidates.append((validate(average), average))
-    _, best = max(reversed(candidates), key=lambda candidate: sum(candidate[0]))
-    return Fitted(best, step * recipe.batch_size)
+    keep_candidate()
+    average.load_state_dict(max(reversed(state.candidates), key=lambda candidate: sum(candidate[0]))[1])
+    return Fitted(average, state.step * recipe.batch_size)
 
 
 def _optimizer(net: Net, recipe: Recipe) -> torch.optim.Optimizer:

@@ -66,30 +66,34 @@ class Plan:
 def make_plan(samples: Sequence[Sample], classes: list[str], recipe: "Recipe", scale: float | None = None) -> Plan:
     scale = scale or choose_scale(samples)
     shapes = _some_shapes(samples)
-    upright = _upright_sides(shapes) * scale
-    turned = np.array([enclosing_box(shape.points) for shape in shapes])
     # Some tools save every box as a rotated one, and drawn scratches alone do not make a set rotated.
     real = (shape for sample in samples if not sample.synthetic for shape in sample.shapes if shape.kind == "rotated")
     rotated = recipe.rotated and any(
         abs(enclosing_box(shape.points)[4]) > 1 for shape in islice(real, _SURVEYED_LABELS)
     )
-    sides = np.maximum(turned[:, 2:4], 1) * scale if rotated else upright
+    sides = _sides(shapes, scale, rotated)
 
     longer = sides.max(axis=1)
-    width, height = (max(round(side * scale), 1) for side in _usual_size(samples))
+    width, height = (max(round(side * scale), 1) for side in usual_size(samples))
     tiny = np.percentile(np.sqrt(sides.prod(axis=1)), 25) < TINY_DEFECT_PX
     crop = recipe.crop or round_up(np.clip(0 if tiny else 1.2 * np.percentile(longer, 90), *CROP_PX))
     crop = min(max(crop, 64), round_up(max(width, height, 64)))
     overlap = min(crop, round_up(max(1.5 * longer.max(), 64)), recipe.window // 2)
     tile = plan_tiles(width, height, overlap, recipe.window)[0]
-    slants, labels = np.log(upright[:, 0] / upright[:, 1]), np.array([shape.label for shape in shapes])
     return Plan(
         classes,
-        _choose_preprocessing(samples, scale, recipe),
+        choose_preprocessing(samples, scale, recipe.integer_grey, recipe.smooth_texture),
         View((tile.x.length, tile.y.length), overlap, crop, recipe.window, rotated),
         sides,
-        transpose=all(_is_about_zero(slants[labels == label]) for label in set(labels)),
+        _run_in_any_direction(shapes),
     )
+
+
+def plan_as_before(samples: Sequence[Sample], classes: list[str], preprocessing: Preprocessing, view: View) -> Plan:
+    """For a model that goes on learning, and so must go on seeing frames as it has. No image is opened."""
+    shapes = _some_shapes(samples)
+    sides = _sides(shapes, preprocessing.scale, view.rotated)
+    return Plan(classes, preprocessing, view, sides, _run_in_any_direction(shapes))
 
 
 def choose_scale(samples: Sequence[Sample]) -> float:
@@ -99,14 +103,14 @@ def choose_scale(samples: Sequence[Sample]) -> float:
         return 1.0
     sides, labels = _upright_sides(shapes), np.array([shape.label for shape in shapes])
     narrowest = min(np.percentile(sides[labels == label].min(axis=1), 25) for label in set(labels))
-    longest = max(_usual_size(samples))
+    longest = max(usual_size(samples))
     wanted = longest * max(
         SMALL_DEFECT_PX / np.percentile(np.sqrt(sides.prod(axis=1)), 10), NARROW_DEFECT_PX / narrowest
     )
     return float(min(max(round(wanted / GRID) * GRID, SMALLEST_FRAME_PX) / longest, 1))
 
 
-def _usual_size(samples: Sequence[Sample]) -> tuple[int, int]:
+def usual_size(samples: Sequence[Sample]) -> tuple[int, int]:
     return sorted((sample.size for sample in samples), key=lambda size: size[0] * size[1])[len(samples) // 2]
 
 
@@ -122,12 +126,27 @@ def _upright_sides(shapes: Sequence[Shape]) -> Floats:
     return np.maximum(np.reshape([np.ptp(shape.points, axis=0) for shape in shapes], (-1, 2)), 1.0)
 
 
+def _sides(shapes: Sequence[Shape], scale: float, rotated: bool) -> Floats:
+    if not rotated:
+        return _upright_sides(shapes) * scale
+    turned: Floats = np.array([enclosing_box(shape.points)[2:4] for shape in shapes])
+    return turned.clip(min=1) * scale
+
+
+def _run_in_any_direction(shapes: Sequence[Shape]) -> bool:
+    sides, labels = _upright_sides(shapes), np.array([shape.label for shape in shapes])
+    slants = np.log(sides[:, 0] / sides[:, 1])
+    return all(_is_about_zero(slants[labels == label]) for label in set(labels))
+
+
 def _is_about_zero(values: Floats) -> bool:
     """Whether their mean is small, or within what chance would give."""
     return bool(abs(values.mean()) < max(0.25, 2 * values.std() / len(values) ** 0.5))
 
 
-def _choose_preprocessing(samples: Sequence[Sample], scale: float, recipe: "Recipe") -> Preprocessing:
+def choose_preprocessing(
+    samples: Sequence[Sample], scale: float, integer_grey: bool = False, smooth_texture: bool = False
+) -> Preprocessing:
     thumbnails, peaks = [], []
     for pixels in _survey(samples):
         step = max(round((pixels.shape[0] * pixels.shape[1]) ** 0.5 / 256), 1)
@@ -136,8 +155,8 @@ def _choose_preprocessing(samples: Sequence[Sample], scale: float, recipe: "Reci
             peaks += [int(pixels.min()), int(pixels.max())]
     if not thumbnails:
         raise FlawlineError("None of the training images can be decoded. `flawline inspect` gives each one's reason.")
-    colour = any(colour for _, colour in thumbnails) and not (recipe.integer_grey or recipe.smooth_texture)
-    chosen = Preprocessing(3 if colour else 1, integer_grey=recipe.integer_grey, smooth_texture=recipe.smooth_texture)
+    colour = any(colour for _, colour in thumbnails) and not (integer_grey or smooth_texture)
+    chosen = Preprocessing(3 if colour else 1, integer_grey=integer_grey, smooth_texture=smooth_texture)
     if peaks:
         chosen = _with_window(chosen, min(peaks), max(peaks))
     means, lowest, highest = np.transpose([levels(chosen.convert(thumbnail)) for thumbnail, _ in thumbnails])

@@ -28,7 +28,8 @@ from flawline.recipes.backbones import pretrained_weights
 from flawline.recipes.base import Net, Recipe
 from flawline.training import export
 from flawline.training.budget import Budget
-from flawline.training.loop import Progress, fit
+from flawline.training.loop import Progress, Scores, fit
+from flawline.training.memory import Memory
 from flawline.training.plan import Plan, make_plan
 from flawline.training.sampler import Sampler
 from flawline.training.validation import Validation
@@ -81,14 +82,41 @@ def export_again(file: ModelFile, folder: Path, precision: Precision | None) -> 
     _, held_out = train_val(read_for_training(folder), card.metrics["training"]["seed"])
     require_known_classes(held_out, card.classes)
     validation = Validation(held_out, card.classes, card.preprocessing, card.view, _VALIDATION_PIXELS[1])
-    return _finish(load_net(file), card, validation, Budget(math.inf), precision)
+    return finish(load_net(file), card, validation, Budget(math.inf), precision)
+
+
+def recipe_of(card: Card) -> Recipe:
+    """For weights that are at hand, so without pretrained ones."""
+    return with_settings(find_recipe(card.recipe), card.settings | {"pretrained": False})
 
 
 def load_net(file: ModelFile) -> Net:
-    recipe = with_settings(find_recipe(file.card.recipe), file.card.settings | {"pretrained": False})
-    net = recipe.build(file.card.preprocessing.channels, len(file.card.classes))
+    net = recipe_of(file.card).build(file.card.preprocessing.channels, len(file.card.classes))
     net.load_state_dict(safetensors.torch.load(file.weights))
     return net.eval()
+
+
+def validation_within(budget: Budget, samples: Sequence[Sample], plan: Plan) -> Validation:
+    low, high = _VALIDATION_PIXELS
+    allowance = min(max(budget.seconds_left * _VALIDATION_PIXELS_A_SECOND, low), high)
+    return Validation(samples, plan.classes, plan.preprocessing, plan.view, allowance)
+
+
+def reserving_time(validation: Validation, budget: Budget, fixed: float) -> Callable[[Net], Scores]:
+    """The loop's way to validate, which learns how much of the budget must be kept back besides `fixed` seconds."""
+    budget.reserve = fixed
+
+    def validate(net: Net) -> Scores:
+        began = time.monotonic()
+        scores = validation.score_net(net)
+        budget.reserve = fixed + 4 * (time.monotonic() - began)  # once more in torch, and for each precision
+        return scores
+
+    return validate
+
+
+def export_seconds(net: torch.nn.Module) -> float:
+    return _pace() * export.effort(net)
 
 
 def _recipe(choices: Choices) -> Recipe:
@@ -110,20 +138,11 @@ def _train(
     recipe = replace(recipe, rotated=plan.rotated, batch_size=max(recipe.batch_size, 2))  # as batch norm needs
     recipe = _announce(training, plan, recipe, choices)
 
-    low, high = _VALIDATION_PIXELS
-    allowance = min(max(budget.seconds_left * _VALIDATION_PIXELS_A_SECOND, low), high)
-    validation = Validation(held_out, classes, plan.preprocessing, plan.view, allowance)
-    training_data = fingerprint(training + held_out)
+    validation = validation_within(budget, held_out, plan)
+    training_data, known = fingerprint(training + held_out), Memory.of(training, held_out)
     torch.manual_seed(choices.seed)
     net = recipe.build(plan.preprocessing.channels, len(classes)).to(choices.device)
-
-    def validate(net: Net) -> tuple[float, float]:
-        began = time.monotonic()
-        scores = validation.score_net(net)
-        budget.reserve = fixed_cost + 4 * (time.monotonic() - began)  # once more in torch, and for each precision
-        return scores
-
-    fixed_cost = budget.reserve = _pace() * export.effort(net)
+    validate = reserving_time(validation, budget, export_seconds(net))
     fitted = fit(net, recipe, Sampler(training, plan, recipe, choices.seed), validate, budget, report)
     if budget.interrupted and not fitted.images_seen:
         raise KeyboardInterrupt  # an untrained model must not replace the file
@@ -137,9 +156,9 @@ def _train(
         "crops_seen": fitted.images_seen,
         "parameters": sum(parameter.numel() for parameter in net.parameters()),
     }
-    metrics = metrics | {"training": facts}
+    metrics = metrics | {"training": facts, "memory": known.to_json()}
     card = Card(choices.recipe, asdict(recipe), plan.preprocessing, plan.view, {}, metrics, training_data)
-    return _finish(fitted.net, card, validation, budget, choices.precision)
+    return finish(fitted.net, card, validation, budget, choices.precision)
 
 
 def _announce(training: Sequence[Sample], plan: Plan, recipe: Recipe, choices: Choices) -> Recipe:
@@ -196,7 +215,7 @@ def _pace() -> float:
     return min(max(5 * (time.monotonic() - began), 8.0), 25.0)
 
 
-def _finish(net: Net, card: Card, validation: Validation, budget: Budget, precision: Precision | None) -> ModelFile:
+def finish(net: Net, card: Card, validation: Validation, budget: Budget, precision: Precision | None) -> ModelFile:
     trials = export.run_trials(net, validation, budget, precision)
     chosen = export.choose(trials)
     if chosen.map50 < _LEARNT_LITTLE:
