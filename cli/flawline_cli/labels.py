@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Add and list the labels that a product is retrained on.", no_args_is_help=True)
 
 
-
 @app.command("import")
 def import_labels(
     plant_file: PlantPath,
@@ -46,7 +45,9 @@ def import_labels(
     if imported.added:
         _print_counts(imported.added)
     corrected = f", {imported.corrected:,} of them corrections" if imported.corrected else ""
-    print(f"Imported {len(imported.added):,} labelled images{corrected}, and dropped {imported.duplicates:,} duplicates.")
+    print(
+        f"Imported {len(imported.added):,} labelled images{corrected}, and dropped {imported.duplicates:,} duplicates."
+    )
     if imported.kept_split:
         print(f"{imported.kept_split:,} images stay in the split that they had before.")
     if any(problem.left_out for problem in imported.problems):

@@ -66,7 +66,12 @@ def retrain(
     if as_json:
         print_json({"version": version.number, "model": version.model, "data_version": version.data_version, **gate})
         return
-    for title, key in (("Better", "better"), ("Worse", "worse"), ("Not measured", "unmeasured"), ("Refused", "reasons")):
+    for title, key in (
+        ("Better", "better"),
+        ("Worse", "worse"),
+        ("Not measured", "unmeasured"),
+        ("Refused", "reasons"),
+    ):
         for sentence in gate[key]:
             print(printable(f"{title:<12}  {sentence}"))
     name = printable(f"Version {version.number} of {product} ({version.model[:19]})")

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 
 from flawline.errors import FlawlineError
-from flawline.v1.inspection_pb2 import ResultFilter
 from flawline.v1.results_pb2 import VERDICT_NG, VERDICT_OK, VERDICT_REVIEW, Result
 from flawline.verdicts import ANOMALY
-from flawline_services.backends import Backends
+from flawline_services.backends import Records
+from flawline_services.index.searching import newest
+from flawline_services.index.selection import Selection
 from flawline_services.messages import VERDICTS
 from flawline_services.names import identity
 
 MAX_COUNT = 1000
-RECENT = 2000  # parts of each verdict that are chosen from
+RECENT = 1000  # parts of each verdict that are chosen from
 RANDOM_SHARE = 0.2
 
 
@@ -24,13 +25,13 @@ class Suggestion:
     why: str
 
 
-def label_queue(backends: Backends, product: str, count: int) -> list[Suggestion]:
+def label_queue(backends: Records, product: str, count: int) -> list[Suggestion]:
     """Doubtful parts first. The last fifth are OK parts picked at random, as only those show what escapes."""
     if not 1 <= count <= MAX_COUNT:
         raise FlawlineError(f"{count} parts were asked for; expected 1 to {MAX_COUNT:,}.")
     disputes = dict(_disputes(backends, product))
     recent = (
-        backends.index.latest(ResultFilter(product=product, verdict=verdict), RECENT)
+        newest(backends.index, Selection(product=product, verdict=verdict), RECENT)
         for verdict in (VERDICT_REVIEW, VERDICT_NG, VERDICT_OK)
     )
     results = _to_be_labelled(backends, [*backends.index.find(disputes), *chain(*recent)])
@@ -64,7 +65,7 @@ def _by_doubt(results: list[Result], disputes: dict[str, str]) -> Iterator[tuple
         yield result, f"among the {end} scores of the {VERDICTS[result.verdict]} parts: {result.score:.2f}"
 
 
-def _disputes(backends: Backends, product: str) -> Iterator[tuple[str, str]]:
+def _disputes(backends: Records, product: str) -> Iterator[tuple[str, str]]:
     """By result id, who says otherwise. A later entry outranks an earlier one."""
     for note in backends.notes.latest("disagreement", RECENT, product=product):
         yield note.result_id, f"the shadow model says {VERDICTS[note.disagreement.verdict]}"
@@ -77,7 +78,7 @@ def _disputes(backends: Backends, product: str) -> Iterator[tuple[str, str]]:
             yield note.result_id, "pinned as a part that must be caught"
 
 
-def _to_be_labelled(backends: Backends, results: list[Result]) -> list[Result]:
+def _to_be_labelled(backends: Records, results: list[Result]) -> list[Result]:
     """Those that were inspected, still have their picture, and have no label."""
     by_id = {result.result_id: result for result in results if result.image.key and result.HasField("score")}
     notes = backends.notes.on_parts(by_id)

@@ -11,18 +11,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
-from flawline.data.dataset import SPLITS, Dataset, Sample, Shape, Size, Split
+from flawline.data.dataset import SPLITS, SYNTHETIC_PREFIX, Dataset, Sample, Shape, Size, Split
 from flawline.data.parsing import LabelError
 from flawline.data.selection import usable
 from flawline.data.shapes import outline
 from flawline.errors import FlawlineError, ImageError
 from flawline.images import decode, encode_png, suffix_of
 from flawline.threads import map_ordered
+from flawline.training.memory import label_digest
 from flawline.v1.notes_pb2 import Labelled, Note
 from flawline.v1.results_pb2 import Result, View
-from flawline_services.backends import Backends
+from flawline_services.backends import Records
 from flawline_services.evidence import read_evidence
 from flawline_services.names import identity, slug
 from flawline_services.store import Store
@@ -30,6 +29,11 @@ from flawline_services.store import Store
 MAX_SHAPES = 10_000  # in one image
 MAX_POINTS = 1_000_000  # of all its shapes together
 HELD_OUT = 0.15  # the share of the test split, and again of val
+
+
+class RefusedLabelError(FlawlineError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"The label is refused: {cause}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,19 +50,23 @@ class Label:
     part_id: str = ""
     lot: str = ""
     result_id: str = ""
+    frame_id: str = ""  # of the result's view
     camera: str = ""
     bit_depth: int | None = None
     source: str = ""  # the file that it was imported from
 
     @cached_property
     def digest(self) -> str:
-        """Of the image and what is said to be in it, whoever says so."""
-        drawn = sorted((shape.label, sorted(np.rint(shape.points * 10).astype(int).tolist())) for shape in self.shapes)
-        return identity(self.sha256, drawn)
+        return label_digest(self.sha256, self.shapes)
 
     @property
     def classes(self) -> set[str]:
         return {shape.label for shape in self.shapes}
+
+    def sample(self, folder: Path = Path()) -> Sample:
+        """As it is once its image is in the folder."""
+        name = f"{SYNTHETIC_PREFIX if SYNTHETIC_PREFIX in self.source else ''}{self.sha256[:24]}{self.suffix}"
+        return Sample(folder / name, self.size, self.shapes, folder / name, self.split)
 
     def to_json(self) -> dict[str, Any]:
         shapes = [{"label": each.label, "kind": each.kind, "points": each.points.tolist()} for each in self.shapes]
@@ -67,7 +75,7 @@ class Label:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         shapes = tuple(outline(**shape) for shape in fields["shapes"])
-        return cls(**fields | {"shapes": shapes, "size": tuple(fields["size"])})
+        return replace(cls(**fields), shapes=shapes, size=tuple(fields["size"]))
 
 
 class Labels:
@@ -116,13 +124,14 @@ class Labels:
         return label
 
     def record(self, labels: Sequence[Label]) -> None:
+        """Labels of one result, or of none."""
         if labels:
-            name = f"{datetime.now(UTC):%Y-%m-%d/%H%M%S}-{uuid.uuid4().hex}"
-            self._store.put(f"{self._folder}/records/{name}.jsonl", _lines(label.to_json() for label in labels))
+            name = f"{datetime.now(UTC):%Y-%m-%d-%H%M%S}-{uuid.uuid4().hex}.jsonl"
+            self._store.put(f"{self._records(labels[0].result_id)}/{name}", _lines(each.to_json() for each in labels))
 
-    def history(self) -> list[Label]:
-        """Oldest first, with those that are superseded."""
-        files = map_ordered(self._store.get, self._store.keys(f"{self._folder}/records"))
+    def history(self, result_id: str = "") -> list[Label]:
+        """Of all images or of one result's views: oldest first, with those that are superseded."""
+        files = map_ordered(self._store.get, self._store.keys(self._records(result_id)))
         labels = (Label.from_json(json.loads(line)) for file in files for line in file.splitlines())
         return sorted(labels, key=lambda label: label.at)
 
@@ -167,6 +176,9 @@ class Labels:
             return None
         return next(split for split in SPLITS if split == stored)
 
+    def _records(self, result_id: str) -> str:
+        return f"{self._folder}/records" + (f"/{slug(result_id)}" if result_id else "")
+
     def _image_key(self, label: Label) -> str:
         return f"{self._folder}/images/{label.sha256[:2]}/{label.sha256}{label.suffix}"
 
@@ -174,16 +186,19 @@ class Labels:
         return f"{self._folder}/versions/{version.removeprefix('sha256:')}.jsonl"
 
 
-def label_part(backends: Backends, result: Result, view: View, shapes: Sequence[Shape], by: str) -> Label:
+def label_part(backends: Records, result: Result, view: View, shapes: Sequence[Shape], by: str) -> Label:
     """Label one view of a recorded part. The shapes are in pixels of the frame."""
     if not view.image.key:
         raise FlawlineError("No picture was kept of this view, so there is nothing to label.")
     image = read_evidence(view.image, backends.store)
     if view.HasField("region"):
         image, shapes = _cut_out(image, shapes, view)
-    label = Labels(backends.store, result.product).add(
-        image, shapes, by, result.part_id, result.lot, result.result_id, camera=view.camera, bit_depth=view.bit_depth
+    labels = Labels(backends.store, result.product)
+    draft = labels.draft(image, shapes, by, part_id=result.part_id, lot=result.lot)
+    label = replace(
+        draft, result_id=result.result_id, frame_id=view.frame_id, camera=view.camera, bit_depth=view.bit_depth or None
     )
+    labels.record([label])
     labelled = Labelled(sha256=label.sha256)
     backends.notes.add(
         Note(by=by, line=result.line, product=result.product, result_id=result.result_id, labelled=labelled)
@@ -191,14 +206,25 @@ def label_part(backends: Backends, result: Result, view: View, shapes: Sequence[
     return label
 
 
+def labelled_shapes(backends: Records, result: Result, view: View) -> list[Shape] | None:
+    """What `label_part` was last given for the view, or None if it has no label."""
+    given = Labels(backends.store, result.product).history(result.result_id)
+    label = next((label for label in reversed(given) if label.frame_id == view.frame_id), None)
+    return [replace(shape, points=shape.points + _origin(view)) for shape in label.shapes] if label else None
+
+
 def split_by_chance(name: str) -> Split:
     chance = int(identity("split", name)[:8], 16) / 16**8
     return "test" if chance < HELD_OUT else "val" if chance < 2 * HELD_OUT else "train"
 
 
+def _origin(view: View) -> tuple[int, int]:
+    return max(math.floor(view.region.left), 0), max(math.floor(view.region.top), 0)
+
+
 def _cut_out(frame: bytes, shapes: Sequence[Shape], view: View) -> tuple[bytes, list[Shape]]:
     """A frame of a belt shows other parts too, whose defects would be learnt as good."""
-    left, top = max(math.floor(view.region.left), 0), max(math.floor(view.region.top), 0)
+    left, top = _origin(view)
     part = decode(frame)[top : max(math.ceil(view.region.bottom), 0), left : max(math.ceil(view.region.right), 0)]
     if not part.size:
         raise FlawlineError("The part lies outside this view's frame, so there is nothing to label.")
@@ -207,17 +233,17 @@ def _cut_out(frame: bytes, shapes: Sequence[Shape], view: View) -> tuple[bytes, 
 
 def _checked(shapes: Sequence[Shape], size: Size) -> tuple[Shape, ...]:
     if len(shapes) > MAX_SHAPES or sum(len(shape.points) for shape in shapes) > MAX_POINTS:
-        raise FlawlineError(f"An image may have at most {MAX_SHAPES:,} shapes and {MAX_POINTS:,} points.")
+        raise RefusedLabelError(f"an image may have at most {MAX_SHAPES:,} shapes and {MAX_POINTS:,} points")
     try:
         named = tuple(outline(shape.label, shape.kind, shape.points) for shape in shapes)
     except LabelError as error:
-        raise FlawlineError(f"The label is refused: {error}.") from None
+        raise RefusedLabelError(str(error)) from None
     for points in (shape.points for shape in named):
         if points.ndim != 2 or points.shape[1] != 2 or not len(points) or not (abs(points) < 1e9).all():
-            raise FlawlineError("The label is refused: a shape's points are not pairs of pixel coordinates.")
+            raise RefusedLabelError("a shape's points are not pairs of pixel coordinates")
     kept = usable(Dataset("", (Sample(Path("the labelled picture"), size, named, Path()),), ()))
     for problem in kept.problems:
-        raise FlawlineError(f"The label is refused: {problem.message}.")
+        raise RefusedLabelError(problem.message)
     return kept.samples[0].shapes
 
 

@@ -22,6 +22,7 @@ import torch
 from pyarrow.fs import S3FileSystem
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.v2.api.config import FailureConfig
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -30,7 +31,7 @@ from flawline.recipes.base import Net
 from flawline.training.budget import Budget
 from flawline.training.loop import Crew, Fitted, Progress, State
 from flawline_services.plant.servers import S3
-from flawline_services.store import open_store
+from flawline_services.store import Store, open_store
 from flawline_trainers.job import Job
 
 MAX_FAILURES = 3
@@ -52,6 +53,7 @@ def train_on_ray(job: Job, s3: S3, budget: Budget, on_this_machine: bool) -> tup
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
     logging.getLogger("ray.train").setLevel(logging.ERROR)
     checkpoints, _, name = job.folder("checkpoints").rpartition("/")
+    _empty(store, checkpoints)  # of runs that died
     until = time.time() + budget.seconds_left - budget.reserve - _STOPPING_S  # machines share no monotonic clock
     with tempfile.TemporaryDirectory(prefix="flawline-ray-train-") as folder:
         trainer = TorchTrainer(
@@ -64,7 +66,7 @@ def train_on_ray(job: Job, s3: S3, budget: Budget, on_this_machine: bool) -> tup
                 name=name,
                 storage_path=f"{s3.bucket}/{checkpoints}",
                 storage_filesystem=_filesystem(s3),
-                failure_config=ray.train.FailureConfig(MAX_FAILURES, controller_failure_limit=MAX_WAITS),
+                failure_config=FailureConfig(MAX_FAILURES, controller_failure_limit=MAX_WAITS),
                 checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
             ),
         )
@@ -75,8 +77,7 @@ def train_on_ray(job: Job, s3: S3, budget: Budget, on_this_machine: bool) -> tup
         except ray.train.TrainingFailedError as error:
             raise FlawlineError(f"The Ray Train job failed: {str(error).strip().splitlines()[-1]}") from error
         finally:
-            for key in store.keys(checkpoints):  # also those of runs that died
-                store.delete(key)
+            _empty(store, job.folder("checkpoints"))
     return Fitted(net.eval(), facts.pop("crops_seen")), facts
 
 
@@ -173,6 +174,11 @@ def _meet(file: Path, rank: int, workers: int) -> None:
     os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
     backend = "nccl" if ray.get_gpu_ids() else "gloo"
     distributed.init_process_group(backend, file.as_uri(), rank=rank, world_size=workers)
+
+
+def _empty(store: Store, folder: str) -> None:
+    for key in store.keys(folder):
+        store.delete(key)
 
 
 def _filesystem(s3: S3) -> Any:

@@ -120,7 +120,9 @@ class Bench:
 
     def _setup(self, model: str) -> Setup:
         live = self._live
-        return Setup(product=live.product, model=model, anomaly_model=live.anomaly_model, specification=live.specification)
+        return Setup(
+            product=live.product, model=model, anomaly_model=live.anomaly_model, specification=live.specification
+        )
 
 
 def _frame(label: Label, image: bytes = b"") -> Frame:

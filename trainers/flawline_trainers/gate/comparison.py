@@ -137,7 +137,9 @@ def check_verdicts(comparison: Comparison, parts: Sequence[Part]) -> None:
     for name, among in (("Escapes", bad), ("Overkill", good)):
         if sum(among) < FEWEST_PARTS:
             kind = "bad" if among is bad else "good"
-            comparison.unmeasured.append(f"{name}: too few {kind} parts in the test split to show a rise ({sum(among)}).")
+            comparison.unmeasured.append(
+                f"{name}: too few {kind} parts in the test split to show a rise ({sum(among)})."
+            )
 
 
 def check_boxes(comparison: Comparison, classes: list[str], truths: Sequence[Detections]) -> None:
@@ -192,5 +194,5 @@ def _of_old_classes(truth: Detections, found: Detections, known: int) -> Detecti
     if not len(new):
         return found
     centres = found.boxes[:, None, :2]
-    on_new = ((centres >= new[:, :2]) & (centres <= new[:, 2:])).all(axis=2).any(axis=1)
+    on_new = np.any(np.all((centres >= new[:, :2]) & (centres <= new[:, 2:]), axis=2), axis=1)
     return found[~on_new | (match(truth, found) >= 0)]

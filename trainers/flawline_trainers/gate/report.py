@@ -101,6 +101,8 @@ def _pictures(change: _Change, preprocessing: Preprocessing) -> list[str]:
             views = [view for view in result.views if view.frame_id == change.view.frame_id]
             found = [defect for view in views for defect in messages.defects_of(view)]
             captions = [f"{each.label} {each.score:.2f}" for each in found]
-            drawn.append(picture([each.polygon for each in found], captions, [class_colour(each.label) for each in found]))
+            drawn.append(
+                picture([each.polygon for each in found], captions, [class_colour(each.label) for each in found])
+            )
         return drawn
     return []
