@@ -3,7 +3,7 @@ BIN := .venv/bin
 PROTOS_OUT ?= .
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint protos pins install
+.PHONY: demo test lint protos pins schema install
 
 demo: install  ## Draw parts, train on them, run a line and show the results
 	$(BIN)/flawline demo
@@ -25,6 +25,9 @@ protos: install  ## Generate flawline/v1 from protos/
 pins: $(BIN)/uv  ## Bring requirements-dev.txt in line with pyproject.toml
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--extra cluster --group dev pyproject.toml -o requirements-dev.txt
+
+schema: install  ## Generate the chart's values.schema.json from the plant file's sections
+	$(BIN)/python helm/schema.py
 
 install: .venv/installed
 

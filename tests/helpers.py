@@ -1,5 +1,6 @@
 import io
 import json
+import socket
 import subprocess
 import sys
 import threading
@@ -45,6 +46,11 @@ def in_background(*arguments):
 def printed(process, name):
     """What `flawline run` prints after `name:` as it starts."""
     return next(line.split(": ", 1)[1].strip() for line in process.stdout if line.startswith(f"{name}: "))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as held:
+        return held.getsockname()[1]
 
 
 def json_lines(done):

@@ -1,6 +1,7 @@
 """`flawline run` and `flawline check`."""
 
 import getpass
+import logging
 import signal
 import threading
 from typing import Annotated
@@ -11,7 +12,9 @@ from flawline.errors import FlawlineError, suggest
 from flawline.files import printable
 from flawline.verdicts import Verdict
 from flawline_cli.options import PlantPath
-from flawline_cli.output import SOME_INPUT_FAILED, say, tally
+from flawline_cli.output import SOME_INPUT_FAILED, tally
+
+log = logging.getLogger(__name__)
 
 
 def run(
@@ -47,7 +50,7 @@ def run(
         else:
             while not stop.wait(1):  # an endless wait would not notice Ctrl-C on Windows
                 pass
-    say(f"Recorded {tally(running.recorded)}")
+    log.info("Recorded %s", tally(running.recorded))
     if until_idle and running.recorded.get(Verdict.NOT_INSPECTED):
         raise typer.Exit(SOME_INPUT_FAILED)
 
