@@ -15,7 +15,7 @@ from flawline.v1.models_pb2_grpc import ModelServiceStub
 from flawline_services.access import Tokens
 from flawline_services.backends import open_backends
 from flawline_services.gateway import running_gateway
-from flawline_services.stages import Stages
+from flawline_services.stages import Detect, Stages
 from flawline_services.worker import running_workers
 
 Code = grpc.StatusCode
@@ -64,10 +64,8 @@ def refusal(call):
 
 @contextmanager
 def detector_held(monkeypatch):
-    from flawline_services import stages
-
-    gate, detect = threading.Event(), stages.Detect.__call__
-    monkeypatch.setattr(stages.Detect, "__call__", lambda *arguments: gate.wait() and detect(*arguments))
+    gate, detect = threading.Event(), Detect.__call__
+    monkeypatch.setattr(Detect, "__call__", lambda *arguments: gate.wait() and detect(*arguments))
     try:
         yield
     finally:

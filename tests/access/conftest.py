@@ -1,5 +1,11 @@
+from contextlib import ExitStack
+
+import grpc
 import pytest
 import trustme
+
+from flawline_services.plant import load_plant
+from tests.gateways import serving
 
 
 @pytest.fixture(scope="session")
@@ -16,3 +22,17 @@ def certificates(authority, tmp_path_factory):
     for name, host in {"server": "127.0.0.1", "client": "mes.example"}.items():
         issuer.issue_cert(host).private_key_and_cert_chain_pem.write_to_path(folder / f"{name}.pem")
     return folder
+
+
+@pytest.fixture
+def start(write_plant):
+    """Starts a gateway with these keys in its section. Gives it, and a channel to it."""
+    with ExitStack() as stack:
+
+        def start(keys=""):
+            path = write_plant()
+            path.write_text(path.read_text().replace("gateway: {", f"gateway: {{{keys and keys + ', '}"))
+            gateway = stack.enter_context(serving(load_plant(path)))
+            return gateway, stack.enter_context(grpc.insecure_channel(gateway.address))
+
+        yield start
