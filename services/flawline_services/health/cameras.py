@@ -15,6 +15,7 @@ APPEARANCE_FRAMES = 25
 SCORED_FRAMES = 200
 
 _SAME_PLACE_IOU = 0.5
+_JITTER_PX = np.array([-2, -2, 2, 2])  # without it, two boxes around one tiny speck may barely overlap
 _STRONGEST_DEFECTS = 20
 _LARGEST_SPECK = 0.2  # of the frame: any two defects much larger than that overlap
 
@@ -100,7 +101,7 @@ class CameraWatch:
 
     def _check_lens(self, views: Sequence[View]) -> str | None:
         specks = [defect for view in views for defect in view.defects if _is_small(defect, view)][:_STRONGEST_DEFECTS]
-        boxes = from_xyxy([_edges(speck) for speck in specks]) if specks else None
+        boxes = from_xyxy(np.array(list(map(_edges, specks))) + _JITTER_PX) if specks else None
         parts, speck = (0, None) if boxes is None else self._most_repeated(boxes, specks)
         self._boxes.append(boxes)
         self._calm_parts = self._calm_parts + 1 if 2 * parts <= self._limits.same_place else 0

@@ -1,20 +1,18 @@
 """What a line's results should look like, going by its model's validation images."""
 
 import json
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from flawline.modelfile import Card
 from flawline_services.names import identity
 from flawline_services.store import Store, StoreFullError
 
 FIRST_FRAMES = 200
-
-_SHARES = (0.05, 0.95)
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,11 @@ class Range:
     low: float
     high: float
     source: str
+
+    @classmethod
+    def of(cls, values: ArrayLike, source: str) -> Self:
+        low, high = np.quantile(np.asarray(values), (0.05, 0.95)).tolist()
+        return cls(low, high, source)
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,9 @@ class Expectations:
 def expectations(card: Card, anomaly: Card | None = None, own_thresholds: bool = True) -> Expectations:
     spreads: dict[str, Any] = dict(card.metrics.get("baseline", {}))
     if anomaly:  # a part's score is the higher of the two
-        both = spreads.get("good_scores"), anomaly.metrics.get("baseline", {}).get("good_scores")
-        spreads["good_scores"] = list(map(max, *both)) if all(both) else []
-    ranges = {name: _range(spread, "the model's validation images") for name, spread in spreads.items() if spread}
+        odd = anomaly.metrics.get("baseline", {}).get("good_scores", [])
+        spreads["good_scores"] = list(map(max, spreads.get("good_scores", []), odd))
+    ranges = {name: Range.of(spread, "the model's validation images") for name, spread in spreads.items() if spread}
     overkill = card.metrics.get("validation", {}).get("overkill", {})
     return Expectations(ranges, overkill.get("count", 0), overkill.get("of", 0), own_thresholds)
 
@@ -61,11 +64,6 @@ class FirstFrames:
             return
         self._values.append(value)
         if len(self._values) == FIRST_FRAMES:
-            self.range = _range(self._values, "this camera's first frames under this model")
+            self.range = Range.of(self._values, "this camera's first frames under this model")
             with suppress(StoreFullError):
                 self._store.put(self._key, json.dumps(vars(self.range)).encode())
-
-
-def _range(values: Sequence[float], source: str) -> Range:
-    low, high = np.quantile(values, _SHARES).tolist()
-    return Range(low, high, source)

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 from flawline.errors import FlawlineError
 from flawline.v1.inspection_pb2 import ResultFilter
@@ -22,18 +21,19 @@ from flawline_services.shelf import Shelf
 
 log = logging.getLogger(__name__)
 
-RECALLED = 10_000  # of a line's latest results, from which a restart takes up the thread
+RECALLED = 5000  # of a line's latest results, from which a restart takes up the thread
 
 
 @contextmanager
-def running_health(plant: Plant, backends: Backends) -> Iterator[None]:
-    with running_loop("Watching the lines' health", lambda stop: _Watcher(plant, backends).run(stop)):
+def running_health(plant: Plant, backends: Backends, until_idle: bool = False) -> Iterator[None]:
+    """With `until_idle` every source comes to an end, so a camera's silence is no fault."""
+    with running_loop("Watching the lines' health", lambda stop: _Watcher(plant, backends, until_idle).run(stop)):
         yield
 
 
 class _Watcher:
-    def __init__(self, plant: Plant, backends: Backends) -> None:
-        self._plant, self._backends, self._index = plant, backends, backends.index
+    def __init__(self, plant: Plant, backends: Backends, until_idle: bool) -> None:
+        self._plant, self._backends, self._index, self._until_idle = plant, backends, backends.index, until_idle
         self._shelf, self._alarms, self._liveness = Shelf(backends.store), Alarms(backends), Liveness(backends.index)
         self._lines: dict[str, LineWatch] = {}
         self._position = 0
@@ -104,12 +104,13 @@ class _Watcher:
             self._set(line.name, {("worker", ""): ""})
         for camera in line.cameras:
             sign, subject = self._liveness.of(line.name, camera.name), ("camera", camera.name)
-            if camera.source is None or (isinstance(camera.source, Path) and not camera.watches_folder):
+            if not (camera.is_live or camera.watches_folder):
                 self._set(line.name, {subject: ""})  # clients may send nothing, and a video ends
             elif sign.fault:
                 cause = sign.fault.removeprefix("camera fault: ").rstrip(".")
                 self._set(line.name, {subject: f"The camera is at fault: {cause}. Check its power, cable and source."})
             elif sign.silent_s > limit_s:
-                self._set(line.name, {subject: f"The camera's reader {silence}. See the ingest service's log."})
+                if not (self._until_idle or self._backends.bus.backlog(line.name)):  # a full bus holds it back
+                    self._set(line.name, {subject: f"The camera's reader {silence}. See the ingest service's log."})
             elif sign.heard:
                 self._set(line.name, {subject: ""})

@@ -13,7 +13,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -24,6 +24,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
+from flawline.errors import FlawlineError
 from flawline_services.access.tls import client_context, explain_handshake
 from flawline_services.alarms import Alarms
 from flawline_services.outputs.signals import Signal, escaped
@@ -64,11 +65,12 @@ class MqttOutput:
     def __str__(self) -> str:
         return f"{'mqtts' if self._settings.tls else 'mqtt'}://{self._settings.broker}/{self._settings.topic}"
 
-    def open(self) -> None:
+    def open(self, patience_s: float = _PATIENCE_S) -> bool:
+        """Whether it has connected by then. It goes on trying either way."""
         broker = self._settings.broker
         self._client.connect_async(host_of(broker), int(broker.rpartition(":")[2]), _KEEPALIVE_S, clean_start=True)
         self._client.loop_start()
-        self._tried.wait(_PATIENCE_S)
+        return self._tried.wait(patience_s) and not self.trouble
 
     def close(self) -> None:
         until = time.monotonic() + _PATIENCE_S
@@ -120,6 +122,7 @@ class MqttOutput:
 
     def _lost(self, *_: object) -> None:
         self.trouble = self.trouble or "The connection broke off. Check the broker, the network and plc.mqtt.tls."
+        self._tried.set()
 
 
 @contextmanager
@@ -128,16 +131,23 @@ def running_mqtt(settings: Mqtt, alarms: Alarms) -> Iterator[MqttOutput]:
     output = MqttOutput(settings)
 
     def watch(stop: threading.Event) -> None:
-        while not stop.wait(0.5):
-            trouble = output.trouble
+        reported = ""
+        while not stop.wait(0.25):
+            if (trouble := output.trouble) != reported:
+                alarms.set("mqtt", "")  # or it would keep naming the earlier cause
+            reported = trouble
             alarms.set("mqtt", trouble and f"No verdict reaches the MQTT broker at {settings.broker}. {trouble}")
 
     output.open()
-    try:
-        with running_loop("Watching the MQTT broker", watch):
-            yield output
-    finally:
-        output.close()
+    with closing(output), running_loop("Watching the MQTT broker", watch):
+        yield output
+
+
+def probe_broker(settings: Mqtt) -> str:
+    with closing(MqttOutput(settings)) as output:
+        if not output.open(_KEEPALIVE_S):
+            raise FlawlineError(f"{settings.broker}: {output.trouble or 'The broker does not answer.'}")
+        return str(output)
 
 
 def _send_without_delay(_client: Client, _data: object, connection: Any) -> None:

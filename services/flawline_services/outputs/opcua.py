@@ -57,7 +57,7 @@ class OpcUaOutput:
         asyncio.run_coroutine_threadsafe(work, self._loop).add_done_callback(Future.result)  # which logs a failure
 
 
-class _Readers(UserManager):
+class _Readers(UserManager):  # type: ignore[misc]
     """Nobody is an administrator, whom asyncua would let write to any node."""
 
     def __init__(self, settings: OpcUa) -> None:
@@ -75,7 +75,7 @@ class _Readers(UserManager):
         return User(role=UserRole.User)
 
 
-class _Sessions(InternalServer):
+class _Sessions(InternalServer):  # type: ignore[misc]
     def lookup_external_session(self, auth_token: ua.NodeId) -> None:
         """A session ends with its connection: asyncua would hand it to a new one by its number alone."""
 

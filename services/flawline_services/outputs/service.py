@@ -20,7 +20,10 @@ BEAT_EVERY_S = 0.25
 @contextmanager
 def running_plc(plant: Plant, backends: Backends) -> Iterator[dict[str, str]]:
     """Gives the address of each output by its name. Start it before the workers: it sends no earlier verdict."""
-    if not (plc := plant.plc):
+    plc, alarms = plant.plc, Alarms(backends)
+    if not (plc and plc.mqtt):
+        alarms.set("mqtt", "")
+    if not plc:
         yield {}
         return
     lines = list(filter(plc.serves, plant.lines))
@@ -33,7 +36,7 @@ def running_plc(plant: Plant, backends: Backends) -> Iterator[dict[str, str]]:
         if plc.mqtt:
             from flawline_services.outputs.mqtt import running_mqtt
 
-            outputs["mqtt"] = stack.enter_context(running_mqtt(plc.mqtt, Alarms(backends)))
+            outputs["mqtt"] = stack.enter_context(running_mqtt(plc.mqtt, alarms))
         stack.callback(outputs.clear)  # the bus cannot be told to stop calling
         sieve = Sieve(lines, backends.index.last_position(), plc.sequence_pattern)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, PlainValidator, SecretStr, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, SecretStr, model_validator
 
 from flawline.errors import suggest
 from flawline_services.plant.sections import Address, Name, PlacedError, RelativePath, Section
@@ -22,6 +22,12 @@ def _number_pattern(text: Any) -> re.Pattern[str]:
         if (pattern := re.compile(str(text))).groups == 1:
             return pattern
     raise ValueError(r"expected a regular expression with one pair of brackets around the number, such as '^(\d+)_'")
+
+
+def _topic(text: str) -> str:
+    if set(text) & set("+#$") or not all(text.split("/")):
+        raise ValueError("expected the first levels of a topic, without + # or $, such as plant-2/flawline")
+    return text
 
 
 class Login(Section):
@@ -51,7 +57,7 @@ class OpcUa(Login):
 class Mqtt(Login):
     broker: Address = "127.0.0.1:1883"
     tls: OptionalTls = None
-    topic: str = Field("flawline", pattern=r"^[^\x00-\x20+#$/]+(/[^\x00-\x20+#/]+)*$", max_length=200)
+    topic: Annotated[Name, AfterValidator(_topic)] = "flawline"
 
     @model_validator(mode="after")
     def _can_be_reached_safely(self) -> Self:
