@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 import trustme
 from asyncua import ua
-from asyncua.crypto.security_policies import SecurityPolicyBasic256Sha256
+from asyncua.crypto.security_policies import SecurityPolicyBasic256Sha256, SecurityPolicyNone
 from asyncua.sync import Client
 from hypothesis import given
 from hypothesis import strategies as st
@@ -26,6 +26,7 @@ from flawline_services.outputs import running_plc
 from flawline_services.outputs.mqtt import probe_broker
 from flawline_services.outputs.signals import Sieve, escaped
 from flawline_services.plant import Line, load_plant
+from flawline_services.plant.parts import Parts
 from flawline_services.plant.plc import Mqtt
 from flawline_services.pulses import Pulse
 from flawline_services.stack.programs import conda_programs
@@ -267,7 +268,7 @@ def issue(folder, name, key_type=trustme.KeyType.RSA):
     return folder / f"{name}.pem", folder / f"{name}-key.pem"
 
 
-def test_with_a_login_opcua_needs_the_password_and_encryption(tmp_path, caplog):
+def test_with_a_login_opcua_needs_the_password_and_encryption(tmp_path, caplog, monkeypatch):
     (certificate, key), own = issue(tmp_path, "server"), issue(tmp_path, "client")
     login = f"user: plc, password: hunter2, tls: {{certificate: {certificate}, key: {key}}}"
 
@@ -285,10 +286,14 @@ def test_with_a_login_opcua_needs_the_password_and_encryption(tmp_path, caplog):
         plc.publish(verdict(7))
         with connected(plc.opcua, logging_in("hunter2")) as client:
             assert listed(client) == [7]
+        # A client that pays no heed to what the server offers, so that it is the server that refuses.
+        monkeypatch.setattr("asyncua.Client.find_endpoint", staticmethod(lambda endpoints, *_: endpoints[0]))
+        in_the_clear = ua.UserTokenPolicy(SecurityPolicyUri=SecurityPolicyNone.URI)
+        monkeypatch.setattr("asyncua.Client.server_policy", lambda *_: in_the_clear)
         for refused in (logging_in("hunter3"), logging_in(""), logging_in("hunter2", None)):
-            with pytest.raises(ua.UaError), connected(plc.opcua, refused):
+            with pytest.raises(ua.UaStatusCodeError), connected(plc.opcua, refused):
                 pass
-    assert "was refused" in caplog.text
+    assert caplog.text.count("was refused") == 2  # the anonymous one gets no further than its token
     assert "hunter" not in caplog.text
 
 
@@ -382,6 +387,12 @@ def test_the_sequence_number_comes_with_the_image(tmp_path, part_id, pattern, se
     plc = load_plant(plant_with(tmp_path, f"{{mqtt: {{}}, sequence_pattern: '{pattern}'}}")).plc if pattern else None
     (only,) = Sieve([LINE], 0, plc and plc.sequence_pattern).signals([verdict(0, part_id=part_id, camera="cam2")])
     assert only.sequence == sequence
+
+
+def test_parts_on_a_belt_are_numbered_as_they_cross():
+    belt = LINE.model_copy(update={"parts": Parts.model_construct(find="background")})
+    crossing = [verdict(0, part_id=f"top/3fa0-{frame}-1") for frame in (40, 90)]
+    assert [each.sequence for each in Sieve([belt], 0).signals(crossing)] == [1, 2]
 
 
 @given(st.text("a%2F/+#$;", min_size=1), st.text("a%2F/+#$;", min_size=1))

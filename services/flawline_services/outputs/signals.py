@@ -68,6 +68,7 @@ class Sieve:
         """Results up to position `after` were recorded before this began, and may have been sent then."""
         self._deadlines_s = {line.name: (line.deadline_ms or 0) / 1000 for line in lines}
         self._positions = dict.fromkeys(self._deadlines_s, after)
+        self._belts = {line.name for line in lines if line.parts and line.parts.find != "id"}  # with no trigger
         self._counts = Counter[str]()
         self._pattern = pattern
         self._unnumbered: set[str] = set()
@@ -81,7 +82,8 @@ class Sieve:
             self._counts[result.line] += 1
             if not result.late and (remaining_s := self._remaining_s(result)) > 0:
                 count = self._counts[result.line] % UINT32
-                signals.append(Signal(result, self._sequence(result), count, time.monotonic() + remaining_s))
+                sequence = count if result.line in self._belts else self._sequence(result)
+                signals.append(Signal(result, sequence, count, time.monotonic() + remaining_s))
         return signals
 
     def _remaining_s(self, result: Result) -> float:
