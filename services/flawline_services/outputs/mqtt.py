@@ -25,7 +25,7 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from flawline.errors import FlawlineError
-from flawline_services.access.tls import client_context, explain_handshake
+from flawline_services.access.tls import client_context, handshake_problem
 from flawline_services.alarms import Alarms
 from flawline_services.outputs.signals import Signal, escaped
 from flawline_services.plant.plc import Mqtt
@@ -114,10 +114,10 @@ class MqttOutput:
 
     def _failed(self, *_: object) -> None:
         error = sys.exception()  # paho calls this while it handles the error, and does not pass it
-        if isinstance(error, ssl.SSLError):
-            self.trouble = explain_handshake(error, "plc.mqtt", host_of(self._settings.broker))
-        else:
-            self.trouble = f"{getattr(error, 'strerror', None) or 'No answer'}. Check that it runs, and the network."
+        trouble = f"{getattr(error, 'strerror', None) or 'No answer'}. Check that it runs, and the network."
+        if self._settings.tls and isinstance(error, ssl.SSLError):
+            trouble = handshake_problem(self._settings.tls, "plc.mqtt", self._client.host, self._client.port) or trouble
+        self.trouble = trouble
         self._tried.set()
 
     def _lost(self, *_: object) -> None:
