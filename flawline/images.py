@@ -54,7 +54,11 @@ def is_image_name(name: str) -> bool:
 
 
 def find_images(folder: Path) -> Iterator[Path]:
-    """Every image in a folder and its subfolders, in order of name."""
+    return (file for file in find_files(folder) if is_image_name(file.name))
+
+
+def find_files(folder: Path) -> Iterator[Path]:
+    """Every file that is not hidden, in a folder and its subfolders, in order of name."""
 
     def fail(error: OSError) -> None:
         raise error
@@ -64,7 +68,7 @@ def find_images(folder: Path) -> Iterator[Path]:
         folders[:] = sorted(
             n for n in folders if not n.startswith(".") and not here.is_relative_to((here / n).resolve())
         )
-        yield from (Path(parent, name) for name in sorted(names) if is_image_name(name))
+        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
 
 
 def suffix_of(encoded: bytes) -> str:

@@ -12,13 +12,27 @@ import cv2
 import typer
 
 from flawline.errors import FlawlineError
-from flawline_cli import data, demo, inspecting, models, plant, replay, results, stack, stored, tokens, training
+from flawline_cli import (
+    data,
+    demo,
+    inspecting,
+    labels,
+    models,
+    plant,
+    replay,
+    results,
+    retraining,
+    stack,
+    stored,
+    tokens,
+    training,
+)
 from flawline_cli.output import COULD_NOT_START, say
 from flawline_services.logs import log_json_if_wanted
 
 log = logging.getLogger(__name__)
 
-_CLUSTER_PACKAGES = {"kafka", "minio", "psutil", "psycopg", "platformdirs", "rattler", "ray", "urllib3"}
+_CLUSTER_PACKAGES = {"kafka", "minio", "psutil", "psycopg", "platformdirs", "pyarrow", "rattler", "ray", "urllib3"}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(demo.demo)
@@ -31,9 +45,11 @@ app.command()(plant.run)
 app.command()(plant.changeover)
 app.command()(results.results)
 app.command()(replay.replay)
+app.command()(retraining.retrain)
 app.command()(stored.migrate)
 app.command()(stored.reindex)
 app.add_typer(data.app, name="data")
+app.add_typer(labels.app, name="labels")
 app.add_typer(models.app, name="models")
 app.add_typer(stack.app, name="stack")
 app.add_typer(tokens.app, name="tokens")

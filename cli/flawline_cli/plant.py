@@ -4,6 +4,7 @@ import getpass
 import logging
 import signal
 import threading
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -33,6 +34,7 @@ def run(
     """Inspect what the plant's cameras and clients send, until Ctrl-C."""
     from flawline_services.plant import load_plant
     from flawline_services.running import Service, running_plant
+    from flawline_trainers.schedule import running_schedule
 
     for service in only or ():
         if service not in list(Service):
@@ -48,8 +50,9 @@ def run(
         if until_idle:
             running.wait_until_idle()
         else:
-            while not stop.wait(1):  # an endless wait would not notice Ctrl-C on Windows
-                pass
+            with nullcontext() if only else running_schedule(plant_file, plant):
+                while not stop.wait(1):  # an endless wait would not notice Ctrl-C on Windows
+                    pass
     log.info("Recorded %s", tally(running.recorded))
     if until_idle and running.recorded.get(Verdict.NOT_INSPECTED):
         raise typer.Exit(SOME_INPUT_FAILED)

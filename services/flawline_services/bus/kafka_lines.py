@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
 from kafka.coordinator.assignors.range import RangePartitionAssignor
+from kafka.errors import CommitFailedError, RebalanceInProgressError
 from kafka.protocol.consumer.metadata import ConsumerProtocolAssignment
 
 from flawline.v1.frames_pb2 import Frame
@@ -89,13 +90,12 @@ class LineConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._progress = None
 
     def poll(self) -> list[Frame]:
-        records = poll(self._live, 5 if self._progress and self._progress.stale else 100)
+        records = poll(self._live, 5 if self.assigned and (not self._progress or self._progress.stale) else 100)
         if not records and not self.assigned:
             return []
         if not (progress := self._progress):
-            committed = self._live.committed(self._partition, metadata=True)
-            progress = self._progress = Progress.of(committed)
-            self._offset = committed.offset if committed else 0
+            self._take_over()
+            return []
         self._noted, self._stale_since = progress, 0.0
         if not records:
             return self._poll_stale(progress) if progress.stale else []
@@ -107,11 +107,20 @@ class LineConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
         return _in_lane(list(read.values()), progress.lane)
 
     def commit(self) -> None:
-        self._live.commit({self._partition: OffsetAndMetadata(self._offset, json.dumps(asdict(self._noted)))})
+        try:
+            self._live.commit({self._partition: OffsetAndMetadata(self._offset, json.dumps(asdict(self._noted)))})
+        except (CommitFailedError, RebalanceInProgressError):
+            self._progress = None  # whoever has the line next starts from the commit before
         if self._stale_since:  # stale frames may take a fifth of the deadline from the next live one
             share = (time.monotonic() - self._stale_since) * 1000 / (self._line.deadline_ms or float("inf"))
             wanted = self._stale_frames * (2 if share < 0.1 else 0.5 if share > 0.2 else 1)
             self._stale_frames = int(min(max(wanted, 1), BATCH_FRAMES))
+
+    def _take_over(self) -> None:
+        committed = self._live.committed(self._partition, metadata=True)
+        self._progress, self._offset = Progress.of(committed), committed.offset if committed else 0
+        if self.assigned:
+            self._live.seek(self._partition, self._offset)
 
     def _jump(self, progress: Progress, read: dict[int, Frame]) -> bool:
         """To the first frame that is still in time or, if none was polled, to the end of the topic."""
