@@ -108,7 +108,7 @@ def running_plant(
         if Service.GATEWAY in services:
             running.addresses["gateway"] = stack.enter_context(running_gateway(plant, backends))
         if Service.UPKEEP in services:
-            stack.enter_context(running_health(plant, backends))
+            stack.enter_context(running_health(plant, backends, until_idle))
             stack.enter_context(running_retention(plant, backends))
         stack.callback(_stop_cameras, running.cameras, stop)
         for line, camera in cameras:

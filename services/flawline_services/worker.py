@@ -52,11 +52,12 @@ class LineWorker:
                     if frames:
                         for batch in _batches(frames):
                             self.commit(batch)
+                            self._beat(True, assigned)
                         consumer.commit()  # 5. the offset
                         self._alarms.set("store-full", "", line=self._line.name)
                     elif assigned and self._has_given_up():
                         self.commit([])
-                    self._beat(bool(frames), assigned)
+                    self._beat(False, assigned)
         except StoreFullError as error:
             self._alarms.set("store-full", f"{error} No part gets a verdict until it has room.", line=self._line.name)
             raise
