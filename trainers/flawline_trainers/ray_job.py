@@ -30,6 +30,7 @@ from flawline.errors import FlawlineError
 from flawline.recipes.base import Net
 from flawline.training.budget import Budget
 from flawline.training.loop import Crew, Fitted, Progress, State
+from flawline_services.access.certificates import as_pem, read_certificates
 from flawline_services.plant.servers import S3
 from flawline_services.store import Store, open_store
 from flawline_trainers.job import Job
@@ -65,7 +66,7 @@ def train_on_ray(job: Job, s3: S3, budget: Budget, on_this_machine: bool) -> tup
             run_config=ray.train.RunConfig(
                 name=name,
                 storage_path=f"{s3.bucket}/{checkpoints}",
-                storage_filesystem=_filesystem(s3),
+                storage_filesystem=_filesystem(s3, Path(folder)),
                 failure_config=FailureConfig(MAX_FAILURES, controller_failure_limit=MAX_WAITS),
                 checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
             ),
@@ -181,17 +182,20 @@ def _empty(store: Store, folder: str) -> None:
         store.delete(key)
 
 
-def _filesystem(s3: S3) -> Any:
+def _filesystem(s3: S3, folder: Path) -> Any:
     if s3.tls and s3.tls.certificate:
         raise FlawlineError(
             "Ray Train's S3 client cannot show a client certificate. Retrain with a plant file that has no `ray`."
         )
-    address = urlsplit(s3.endpoint)
+    address, ca = urlsplit(s3.endpoint), s3.tls.ca if s3.tls else None
+    if ca and b"BEGIN CERTIFICATE" not in ca.read_bytes():  # a copy serves only the workers on this machine
+        (folder / "ca.pem").write_bytes(as_pem(read_certificates(ca)))
+        ca = folder / "ca.pem"
     return S3FileSystem(
         endpoint_override=address.netloc.rpartition("@")[2],
         scheme=address.scheme,
         access_key=s3.access_key,
         secret_key=s3.secret_key.get_secret_value(),
         region=s3.region or "us-east-1",
-        tls_ca_file_path=str(s3.tls.ca) if s3.tls and s3.tls.ca else None,
+        tls_ca_file_path=str(ca) if ca else None,
     )
