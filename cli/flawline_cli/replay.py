@@ -1,7 +1,6 @@
 """`flawline replay`: answering a complaint."""
 
 import getpass
-import math
 import time
 from contextlib import closing
 from datetime import UTC
@@ -28,7 +27,7 @@ _SAY_EVERY_S = 10.0
 
 def replay(
     plant_file: PlantPath,
-    serial: Annotated[str, typer.Argument(metavar="SERIAL", help="The part's id, or its result's.")],
+    serial: Annotated[str, typer.Argument(metavar="SERIAL", help="The part's id, its file's name or its result's id.")],
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a self-contained report.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     pin: Annotated[bool | None, typer.Option("--pin/--unpin", help="Every later model must catch this part.")] = None,
@@ -58,8 +57,6 @@ def replay(
     from flawline_services.suspects import neighbours
 
     plant = load_plant(plant_file)
-    if math.isnan(minutes + (hours or 0)):
-        raise FlawlineError("--hours and --minutes take numbers.")
     if report:
         check_writable(report)
     with open_records(plant) as records, closing(IdleReplayer(plant)) as idle:
@@ -89,7 +86,7 @@ def _choose(attempts: list["Result"], attempt: int | None) -> "Result":
         raise FlawlineError(f"Several lines have seen that part: {', '.join(lines)}. Name one with --line.")
     numbered = {result.attempt: result for result in attempts}
     if attempt and attempt not in numbered:
-        raise FlawlineError(f"That part has no attempt {attempt}; expected {min(numbered)} to {max(numbered)}.")
+        raise FlawlineError(f"That part has no attempt {attempt}; its latest is {max(numbered)}.")
     if not attempt and len(numbered) > 1:
         say(f"This is the latest of {max(numbered)} attempts at the part; --attempt shows another.")
     return numbered[attempt or max(numbered)]

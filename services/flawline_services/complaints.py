@@ -3,14 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import PurePosixPath
+
+from sqlalchemy import select
 
 from flawline.errors import FlawlineError
+from flawline.files import printable
 from flawline.v1.inspection_pb2 import ResultFilter
 from flawline.v1.notes_pb2 import Note, Pin
 from flawline.v1.results_pb2 import VERDICT_NG, VERDICT_NOT_INSPECTED, VERDICT_OK, VERDICT_REVIEW, Defect, Result
 from flawline.v1.stages_pb2 import Setup
 from flawline_services.backends import Records
 from flawline_services.evidence import read_evidence
+from flawline_services.index.tables import results
 from flawline_services.messages import VERDICTS
 from flawline_services.plant import Plant
 from flawline_services.registry import Registry, Version
@@ -68,18 +73,25 @@ class Complaint:
 
 
 def attempts_at(records: Records, serial: str, line: str = "") -> list[Result]:
-    """Oldest first. A result's id will do for the serial."""
-    found = []
-    if serial.isprintable() and line.isprintable() and serial.strip():
-        for part_id in dict.fromkeys([serial, serial.strip()]):
-            found += records.index.latest(ResultFilter(part_id=part_id, line=line), MAX_ATTEMPTS)
-        found = found or records.index.find([serial])
-    if not found:
-        raise FlawlineError(
-            f'No part "{serial}" is on record{f" on {line}" if line else ""}. Expected its id as `flawline results` '
-            "shows it. If that is right, no camera saw the part."
-        )
-    return found
+    """Oldest first. The serial is a part's id, a result's id, or the name of the file that was the part."""
+
+    def with_id(part_id: str) -> list[Result]:
+        return records.index.latest(ResultFilter(part_id=part_id, line=line), MAX_ATTEMPTS)
+
+    if (serial + line).isprintable() and (typed := serial.strip()):
+        if found := with_id(serial) or with_id(typed) or records.index.find([typed]):
+            return found
+        part_ids = _files_named(records, typed, line)
+        if len(part_ids) == 1:
+            return with_id(part_ids[0])
+        if part_ids:
+            raise FlawlineError(
+                f'Several parts are files named "{typed}". Give one id in full: {", ".join(part_ids[:10])}'
+            )
+    raise FlawlineError(
+        f'No part "{printable(serial)}" is on record{printable(f" on {line}") if line else ""}. Expected its id as '
+        "`flawline results` shows it. If that is right, no camera saw the part."
+    )
 
 
 def investigate(plant: Plant, records: Records, judge: Judge, result: Result, version: str = "") -> Complaint:
@@ -121,6 +133,16 @@ def pinned(records: Records, product: str) -> list[Result]:
 def is_pinned(notes: Sequence[Note]) -> bool:
     """By a part's notes, oldest first."""
     return next((not note.pin.removed for note in reversed(notes) if note.HasField("pin")), False)
+
+
+def _files_named(records: Records, name: str, line: str) -> list[str]:
+    """The ids of the parts that are such a file, with or without its suffix."""
+    part_id = results.c.part_id
+    is_like = part_id.endswith(f"/{name}", autoescape=True) | part_id.contains(f"/{name}.", autoescape=True)
+    query = select(part_id, results.c.line).where(is_like).distinct().limit(_IDS_A_QUERY)
+    with records.index.engine.connect() as connection:
+        paths = {each: PurePosixPath(each) for each, its_line in connection.execute(query) if line in ("", its_line)}
+    return sorted(each for each, path in paths.items() if name in (path.name, path.stem))
 
 
 def _note(records: Records, result: Result, by: str, pin: Pin) -> None:

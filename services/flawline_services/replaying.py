@@ -80,6 +80,7 @@ class Replayer(Judge):
         frames = {}
         for view in filter(_was_seen, result.views):
             frame = frames[view.frame_id] = Frame(frame_id=view.frame_id, camera=view.camera, bit_depth=view.bit_depth)
+            frame.captured_at.CopyFrom(view.captured_at)
             if camera := self._camera_of_version_1(result):
                 frame.bit_depth = camera.bit_depth or 0
             try:

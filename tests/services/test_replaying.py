@@ -29,6 +29,7 @@ def assert_replays_exactly(plant, records):
     together = replayer.judge_many(results, setup_of(results[0]))
     one_by_one = [replayer.judge(result, setup_of(result)) for result in results]
     assert list(map(judged, together)) == list(map(judged, one_by_one)) == list(map(judged, results))
+    assert [(each.captured_at, each.views[0].image) for each in together] == [(r.captured_at, r.image) for r in results]
     assert all(map(is_reproduced, results, together))
     return results
 

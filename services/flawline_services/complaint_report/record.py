@@ -32,7 +32,7 @@ def report_json(complaint: Complaint, step: Step | None) -> dict[str, Any]:
 
 
 def history(complaint: Complaint) -> list[tuple[Note, str]]:
-    return [(note, what) for note in complaint.notes if (what := _what(note))]
+    return [(note, what) for note in complaint.notes if (what := note_in_words(note))]
 
 
 def reproduction(complaint: Complaint) -> str:
@@ -67,7 +67,8 @@ def moment(seconds: int) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def _what(note: Note) -> str:
+def note_in_words(note: Note) -> str:
+    """Empty for a note that is not about a part."""
     match note.WhichOneof("kind"):
         case "review":
             what, why = f"Reviewed as {VERDICTS[note.review.verdict]}", note.review.reason
