@@ -22,17 +22,23 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from flawline.v1 import results_pb2 as flawline_dot_v1_dot_results__pb2
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x66lawline/v1/belts.proto\x12\x0b\x66lawline.v1\"\x0e\n\x0c\x42\x65ltPosition\"\x0b\n\tBeltStateb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x66lawline/v1/belts.proto\x12\x0b\x66lawline.v1\x1a\x19\x66lawline/v1/results.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc4\x01\n\x0c\x42\x65ltPosition\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\x04\x12\x10\n\x08travel_x\x18\x03 \x01(\x01\x12\x10\n\x08travel_y\x18\x04 \x01(\x01\x12\r\n\x05width\x18\x05 \x01(\r\x12\x0e\n\x06height\x18\x06 \x01(\r\x12\x0e\n\x06picked\x18\x07 \x01(\x08\x12\x10\n\x08searched\x18\x08 \x01(\x08\x12&\n\x08outlines\x18\t \x03(\x0b\x32\x14.flawline.v1.Outline\x12\x0c\n\x04\x65nds\x18\n \x01(\x08\"\x19\n\x07Outline\x12\x0e\n\x06points\x18\x01 \x03(\x02\"\xe8\x02\n\tBeltState\x12\x0e\n\x06\x63\x61mera\x18\x01 \x01(\t\x12\x0c\n\x04lane\x18\x02 \x01(\x04\x12(\n\x05\x66irst\x18\x03 \x01(\x0b\x32\x19.flawline.v1.BeltPosition\x12\'\n\x04last\x18\x04 \x01(\x0b\x32\x19.flawline.v1.BeltPosition\x12\x10\n\x08sequence\x18\x05 \x01(\x04\x12/\n\x0b\x63\x61ptured_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08heard_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x05parts\x18\x08 \x03(\x0b\x32\x19.flawline.v1.FollowedPart\x12\r\n\x05swept\x18\t \x01(\x01\x12\r\n\x05\x62lind\x18\n \x01(\x01\x12\x0e\n\x06strays\x18\x0b \x01(\x04\x12\x0f\n\x07heading\x18\x0c \x01(\x01\x12\x10\n\x08is_blind\x18\r \x01(\x08\"\xf7\x01\n\x0c\x46ollowedPart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03\x62ox\x18\x02 \x03(\x01\x12\x0c\n\x04side\x18\x03 \x01(\x11\x12\x0f\n\x07product\x18\x04 \x01(\t\x12\x0b\n\x03lot\x18\x05 \x01(\t\x12\r\n\x05rules\x18\x06 \x01(\t\x12\x0c\n\x04seen\x18\x07 \x01(\r\x12\x0e\n\x06missed\x18\x08 \x01(\r\x12\r\n\x05whole\x18\t \x01(\x08\x12\x12\n\nfound_late\x18\n \x01(\x08\x12\x12\n\ncrossed_ns\x18\x0b \x01(\x03\x12\x0c\n\x04\x64one\x18\x0c \x01(\x08\x12\x0c\n\x04gone\x18\r \x01(\x08\x12 \n\x05views\x18\x0e \x03(\x0b\x32\x11.flawline.v1.Viewb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'flawline.v1.belts_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_BELTPOSITION']._serialized_start=40
-  _globals['_BELTPOSITION']._serialized_end=54
-  _globals['_BELTSTATE']._serialized_start=56
-  _globals['_BELTSTATE']._serialized_end=67
+  _globals['_BELTPOSITION']._serialized_start=101
+  _globals['_BELTPOSITION']._serialized_end=297
+  _globals['_OUTLINE']._serialized_start=299
+  _globals['_OUTLINE']._serialized_end=324
+  _globals['_BELTSTATE']._serialized_start=327
+  _globals['_BELTSTATE']._serialized_end=687
+  _globals['_FOLLOWEDPART']._serialized_start=690
+  _globals['_FOLLOWEDPART']._serialized_end=937
 # @@protoc_insertion_point(module_scope)

@@ -3,8 +3,12 @@
 isort:skip_file
 Parts on a belt that has no trigger."""
 
+from collections import abc as _abc
+from flawline.v1 import results_pb2 as _results_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -18,20 +22,82 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class BeltPosition(_message.Message):
-    """What ingest knows of the belt at the moment of a frame."""
+    """What ingest knows of the belt at the moment of a frame. Lengths are pixels of the frame."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    RUN_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    TRAVEL_X_FIELD_NUMBER: _builtins.int
+    TRAVEL_Y_FIELD_NUMBER: _builtins.int
+    WIDTH_FIELD_NUMBER: _builtins.int
+    HEIGHT_FIELD_NUMBER: _builtins.int
+    PICKED_FIELD_NUMBER: _builtins.int
+    SEARCHED_FIELD_NUMBER: _builtins.int
+    OUTLINES_FIELD_NUMBER: _builtins.int
+    ENDS_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    """Names one video file, or one connection to a live camera."""
+    step: _builtins.int
+    """Counts the frames of the run that ingest has sent, from 1."""
+    travel_x: _builtins.float
+    """How far the belt has moved since the run began."""
+    travel_y: _builtins.float
+    width: _builtins.int
+    height: _builtins.int
+    picked: _builtins.bool
+    """The frame was to be inspected. Otherwise it has no content, and only tells where the belt is."""
+    searched: _builtins.bool
+    """Ingest has looked for parts against the background, and found those of `outlines`."""
+    ends: _builtins.bool
+    """No part can be followed past this frame. With a fault, some may have gone by unseen."""
+    @_builtins.property
+    def outlines(self) -> _containers.RepeatedCompositeFieldContainer[Global___Outline]: ...
     def __init__(
         self,
+        *,
+        run: _builtins.str = ...,
+        step: _builtins.int = ...,
+        travel_x: _builtins.float = ...,
+        travel_y: _builtins.float = ...,
+        width: _builtins.int = ...,
+        height: _builtins.int = ...,
+        picked: _builtins.bool = ...,
+        searched: _builtins.bool = ...,
+        outlines: _abc.Iterable[Global___Outline] | None = ...,
+        ends: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ends", b"ends", "height", b"height", "outlines", b"outlines", "picked", b"picked", "run", b"run", "searched", b"searched", "step", b"step", "travel_x", b"travel_x", "travel_y", b"travel_y", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___BeltPosition: _TypeAlias = BeltPosition  # noqa: Y015
+
+@_typing.final
+class Outline(_message.Message):
+    """The convex outline of a part."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POINTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def points(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """x and y in turn."""
+
+    def __init__(
+        self,
+        *,
+        points: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["points", b"points"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Outline: _TypeAlias = Outline  # noqa: Y015
 
 @_typing.final
 class BeltState(_message.Message):
@@ -39,13 +105,128 @@ class BeltState(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    CAMERA_FIELD_NUMBER: _builtins.int
+    LANE_FIELD_NUMBER: _builtins.int
+    FIRST_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
+    CAPTURED_AT_FIELD_NUMBER: _builtins.int
+    HEARD_AT_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    SWEPT_FIELD_NUMBER: _builtins.int
+    BLIND_FIELD_NUMBER: _builtins.int
+    STRAYS_FIELD_NUMBER: _builtins.int
+    HEADING_FIELD_NUMBER: _builtins.int
+    IS_BLIND_FIELD_NUMBER: _builtins.int
+    camera: _builtins.str
+    lane: _builtins.int
+    sequence: _builtins.int
+    """Of the latest frame."""
+    swept: _builtins.float
+    """The rest is as in flawline.belts.parts.Belt."""
+    blind: _builtins.float
+    strays: _builtins.int
+    heading: _builtins.float
+    is_blind: _builtins.bool
+    @_builtins.property
+    def first(self) -> Global___BeltPosition:
+        """Of the first frame and the latest, without outlines."""
+
+    @_builtins.property
+    def last(self) -> Global___BeltPosition: ...
+    @_builtins.property
+    def captured_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def heard_at(self) -> _timestamp_pb2.Timestamp:
+        """When the tracker last had a frame."""
+
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___FollowedPart]: ...
     def __init__(
         self,
+        *,
+        camera: _builtins.str = ...,
+        lane: _builtins.int = ...,
+        first: Global___BeltPosition | None = ...,
+        last: Global___BeltPosition | None = ...,
+        sequence: _builtins.int = ...,
+        captured_at: _timestamp_pb2.Timestamp | None = ...,
+        heard_at: _timestamp_pb2.Timestamp | None = ...,
+        parts: _abc.Iterable[Global___FollowedPart] | None = ...,
+        swept: _builtins.float = ...,
+        blind: _builtins.float = ...,
+        strays: _builtins.int = ...,
+        heading: _builtins.float = ...,
+        is_blind: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["captured_at", b"captured_at", "first", b"first", "heard_at", b"heard_at", "last", b"last"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blind", b"blind", "camera", b"camera", "captured_at", b"captured_at", "first", b"first", "heading", b"heading", "heard_at", b"heard_at", "is_blind", b"is_blind", "lane", b"lane", "last", b"last", "parts", b"parts", "sequence", b"sequence", "strays", b"strays", "swept", b"swept"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___BeltState: _TypeAlias = BeltState  # noqa: Y015
+
+@_typing.final
+class FollowedPart(_message.Message):
+    """As flawline.belts.parts.Part."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    BOX_FIELD_NUMBER: _builtins.int
+    SIDE_FIELD_NUMBER: _builtins.int
+    PRODUCT_FIELD_NUMBER: _builtins.int
+    LOT_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
+    SEEN_FIELD_NUMBER: _builtins.int
+    MISSED_FIELD_NUMBER: _builtins.int
+    WHOLE_FIELD_NUMBER: _builtins.int
+    FOUND_LATE_FIELD_NUMBER: _builtins.int
+    CROSSED_NS_FIELD_NUMBER: _builtins.int
+    DONE_FIELD_NUMBER: _builtins.int
+    GONE_FIELD_NUMBER: _builtins.int
+    VIEWS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    side: _builtins.int
+    product: _builtins.str
+    lot: _builtins.str
+    rules: _builtins.str
+    seen: _builtins.int
+    missed: _builtins.int
+    whole: _builtins.bool
+    found_late: _builtins.bool
+    crossed_ns: _builtins.int
+    done: _builtins.bool
+    gone: _builtins.bool
+    @_builtins.property
+    def box(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Left, top, right and bottom, less the belt's travel."""
+
+    @_builtins.property
+    def views(self) -> _containers.RepeatedCompositeFieldContainer[_results_pb2.View]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        box: _abc.Iterable[_builtins.float] | None = ...,
+        side: _builtins.int = ...,
+        product: _builtins.str = ...,
+        lot: _builtins.str = ...,
+        rules: _builtins.str = ...,
+        seen: _builtins.int = ...,
+        missed: _builtins.int = ...,
+        whole: _builtins.bool = ...,
+        found_late: _builtins.bool = ...,
+        crossed_ns: _builtins.int = ...,
+        done: _builtins.bool = ...,
+        gone: _builtins.bool = ...,
+        views: _abc.Iterable[_results_pb2.View] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["box", b"box", "crossed_ns", b"crossed_ns", "done", b"done", "found_late", b"found_late", "gone", b"gone", "lot", b"lot", "missed", b"missed", "name", b"name", "product", b"product", "rules", b"rules", "seen", b"seen", "side", b"side", "views", b"views", "whole", b"whole"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FollowedPart: _TypeAlias = FollowedPart  # noqa: Y015

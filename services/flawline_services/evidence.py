@@ -10,15 +10,18 @@ import zipfile
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from functools import partial
+from itertools import chain
 
+from flawline.belts.parts import moved_defect
 from flawline.drawing import annotate
 from flawline.errors import FlawlineError, ImageError
-from flawline.images import decode, encode_jpeg, suffix_of
+from flawline.images import Pixels, decode, encode_jpeg, suffix_of
 from flawline.preprocessing import Preprocessing
 from flawline.threads import map_ordered
 from flawline.v1.frames_pb2 import Frame
 from flawline.v1.results_pb2 import VERDICT_OK, Evidence, View
 from flawline_services import messages
+from flawline_services.expired import read_kept
 from flawline_services.names import slug
 from flawline_services.store import Store
 
@@ -29,7 +32,7 @@ def image_of(frame: Frame, store: Store) -> bytes:
 
 def move_to_store(frame: Frame, store: Store) -> None:
     image = frame.image
-    key = f"frames/{slug(frame.line)}/{frame.sha256[:2]}/{frame.sha256}{suffix_of(image)}"
+    key = f"frames/{slug(frame.line)}/{datetime.now(UTC):%Y-%m-%d/%H}/{frame.sha256}{suffix_of(image)}"
     store.put(key, image)
     frame.object_key = key
 
@@ -38,7 +41,7 @@ def read_evidence(evidence: Evidence, store: Store) -> bytes:
     try:
         content = store.get(evidence.key, evidence.offset, evidence.length if evidence.HasField("length") else None)
     except KeyError:
-        raise FlawlineError(f"{evidence.key} is missing from the store.") from None
+        content = read_kept(evidence, store)
     if hashlib.sha256(content).hexdigest() != evidence.sha256:
         raise FlawlineError(f"{evidence.key} in the store has been changed or damaged.")
     return content
@@ -50,10 +53,15 @@ def keep_evidence(frames: Sequence[Frame], views: Iterable[View], preprocessing:
     The views get to point at them. Those of other frames are left as they are.
     """
     by_id = {frame.frame_id: frame for frame in frames}
-    pairs = [(by_id[view.frame_id], view) for view in views if view.frame_id in by_id]
-    draw = partial(_draw, preprocessing, store)
+    shown: dict[str, list[View]] = {}  # by frame, which on a belt shows several parts
+    for view in views:
+        if view.frame_id in by_id:
+            shown.setdefault(view.frame_id, []).append(view)
+    groups = [(by_id[frame_id], group) for frame_id, group in shown.items()]
+    pairs = [(frame, view) for frame, group in groups for view in group]
+    pictures = chain.from_iterable(map_ordered(partial(_draw, preprocessing, store), groups))
     files: dict[str, tuple[bytes, list[Evidence]]] = {}
-    for (frame, view), picture in zip(pairs, map_ordered(draw, pairs), strict=True):
+    for (frame, view), picture in zip(pairs, pictures, strict=True):
         name = slug(frame.frame_id)
         if frame.object_key:
             view.image.key, view.image.sha256 = frame.object_key, frame.sha256
@@ -80,12 +88,24 @@ def keep_evidence(frames: Sequence[Frame], views: Iterable[View], preprocessing:
             evidence.key = key
 
 
-def _draw(preprocessing: Preprocessing, store: Store, pair: tuple[Frame, View]) -> bytes | None:
-    frame, view = pair
-    if view.verdict == VERDICT_OK:
-        return None
+def _draw(preprocessing: Preprocessing, store: Store, group: tuple[Frame, list[View]]) -> list[bytes | None]:
+    frame, views = group
+    if all(view.verdict == VERDICT_OK for view in views):
+        return [None] * len(views)
     try:
         pixels = preprocessing.to_8_bits(decode(image_of(frame, store)), frame.bit_depth or None)
     except (ImageError, KeyError):
-        return None
-    return encode_jpeg(annotate(pixels, messages.VERDICTS[view.verdict], messages.defects_of(view)), 85)
+        return [None] * len(views)
+    return [None if view.verdict == VERDICT_OK else encode_jpeg(_annotated(pixels, view), 85) for view in views]
+
+
+def _annotated(pixels: Pixels, view: View) -> Pixels:
+    """Of a belt, only the part and what lies close around it."""
+    defects = messages.defects_of(view)
+    if view.HasField("region"):
+        region = view.region
+        margin = max((region.right - region.left + region.bottom - region.top) / 16, 32)
+        left, top = max(round(region.left - margin), 0), max(round(region.top - margin), 0)
+        pixels = pixels[top : round(region.bottom + margin), left : round(region.right + margin)]
+        defects = [moved_defect(defect, -left, -top) for defect in defects]
+    return annotate(pixels, messages.VERDICTS[view.verdict], defects)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
+from flawline.video import Picture
 from flawline_services.ingest import live
 from flawline_services.ingest.feed import Feed
 from flawline_services.plant import Camera, Line, load_plant
@@ -101,7 +102,7 @@ def frames_of(camera, pause_after_each_parcel=0.0):
     feed = Feed(
         Line(name="a", product="p"), Camera(name="top", timeout_s=0.5), None, threading.Event(), until_idle=True
     )
-    for parcel in live.LiveSource(feed, "test", camera).parcels():
+    for parcel in live.LiveSource(feed, "test", lambda: map(Picture, camera())).parcels():
         yield from parcel
         time.sleep(pause_after_each_parcel)
 

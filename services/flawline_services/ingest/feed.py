@@ -6,7 +6,11 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from flawline.belts.layout import Layout, Position
+from flawline.images import Pixels
 from flawline.v1.frames_pb2 import Frame
+from flawline.video import encode_frame
+from flawline_services.belt_messages import pack_position
 from flawline_services.index import Index
 from flawline_services.names import identity
 from flawline_services.plant import Camera, Line
@@ -51,6 +55,23 @@ class Feed:
             _identify(frame, pattern)
         frame.captured_at.FromNanoseconds(time.time_ns() if captured_ns is None else captured_ns)
         return frame
+
+    def belt_frame(self, run: str, step: int, source: str, position: Position, pixels: Pixels | None) -> Frame:
+        """`step` counts the frames of the run that are sent."""
+        content = {} if pixels is None else {"image": encode_frame(pixels)}
+        return self.frame(
+            self.identity("belt", run, position.number, position.ends),
+            f"{source}#{position.number}",
+            position.number,
+            position.captured_ns,
+            belt=pack_position(position, run, step),
+            fault=position.fault,
+            **content,
+        )
+
+    @property
+    def layout(self) -> Layout | None:
+        return self.line.parts.layout if self.line.parts else None
 
 
 def _identify(frame: Frame, pattern: re.Pattern[str]) -> None:

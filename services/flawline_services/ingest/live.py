@@ -7,15 +7,17 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
+from flawline.belts.layout import Layout, Position
+from flawline.belts.picking import Picker
 from flawline.errors import ImageError
 from flawline.images import Pixels
 from flawline.v1.frames_pb2 import Frame
-from flawline.video import encode_frame, read_video
+from flawline.video import Picture, encode_frame, read_pictures
 from flawline_services.ingest.feed import Feed
 from flawline_services.plant.schema import Stream, Usb
 from flawline_services.retrying import Backoff
@@ -27,20 +29,26 @@ MAX_BUFFERED_BYTES = 256 << 20
 
 _BLACK = 8  # a picture with no brighter level shows nothing, even in a dark field
 _PARCEL_FRAMES = 8
+_DROPPED = "dropped: the line could not keep up"
 
-Pictures = Iterator[Pixels | ImageError]
+Pictures = Iterator[Picture | ImageError]
 
 
-def open_camera(source: Stream | Usb, timeout_s: float) -> Pictures:
+def open_camera(source: Stream | Usb, timeout_s: float) -> Iterator[Pixels | ImageError]:
+    for picture in camera_pictures(source, timeout_s):
+        yield picture if isinstance(picture, ImageError) else picture.pixels
+
+
+def camera_pictures(source: Stream | Usb, timeout_s: float) -> Pictures:
     if isinstance(source, Stream):
-        yield from read_video(source.url, timeout_s)
+        yield from read_pictures(source.url, timeout_s)
         return
     camera = cv2.VideoCapture(source.index)
     try:
         if not camera.isOpened():
             yield ImageError("no such device, or it is in use")
         while (picture := camera.read()[1]) is not None:
-            yield cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
+            yield Picture(cv2.cvtColor(picture, cv2.COLOR_BGR2RGB))
     finally:
         camera.release()
 
@@ -49,7 +57,9 @@ def open_camera(source: Stream | Usb, timeout_s: float) -> Pictures:
 class _Capture:
     sequence: int
     captured_ns: int
-    pixels: Pixels | None  # None once dropped
+    pixels: Pixels | None
+    position: Position | None = None  # on a belt, where some captures never have pixels
+    is_dropped: bool = False
 
 
 class _Connection:
@@ -62,6 +72,7 @@ class _Connection:
         self._held: deque[_Capture] = deque()  # those that still have their pixels
         self._news_at = time.monotonic()
         self._repeats = 0
+        self.run = uuid.uuid4().hex[:12]  # of a belt, which is not followed from one connection to the next
         self.fault = ""
         threading.Thread(target=self._read, name="flawline-camera", daemon=True).start()
 
@@ -78,10 +89,12 @@ class _Connection:
             if self.fault and not self._captures:
                 raise ImageError(self.fault)
             self._drop_stale()
-            count = len(self._captures) - max(len(self._held) - _PARCEL_FRAMES, 0)
             for _ in range(min(len(self._held), _PARCEL_FRAMES)):
                 self._held.popleft()
-            return [self._captures.popleft() for _ in range(count)]
+            captures = []
+            while self._captures and not (self._held and self._captures[0] is self._held[0]):
+                captures.append(self._captures.popleft())
+            return captures
 
     def close(self, fault: str) -> None:
         with self._changed:
@@ -89,33 +102,57 @@ class _Connection:
             self._changed.notify_all()
 
     def _read(self) -> None:
-        previous = None
         try:
-            for picture in self._source.connect():
-                if isinstance(picture, ImageError):
-                    raise picture
+            layout = self._source.feed.layout
+            for capture in self._picked(layout) if layout else self._distinct():
                 with self._changed:
-                    if self.fault:
-                        return
-                    self._source.check(picture)
-                    if previous is not None and np.array_equal(picture, previous):
-                        self._repeats += 1
-                        continue
-                    previous, self._repeats, self._news_at = picture, 0, time.monotonic()
-                    self._captures.append(_Capture(next(self._source.sequences), time.time_ns(), picture))
-                    self._held.append(self._captures[-1])
+                    self._captures.append(capture)
+                    if capture.pixels is not None:
+                        self._held.append(capture)
                     self._drop_stale()
                     self._changed.notify_all()
             self.close("the stream has ended")
         except Exception as error:
             self.close(str(error) if isinstance(error, ImageError) else type(error).__name__)
 
+    def _pictures(self) -> Pictures:
+        return itertools.takewhile(lambda _: not self.fault, self._source.connect())
+
+    def _distinct(self) -> Iterator[_Capture]:
+        previous = None
+        for picture in self._pictures():
+            if isinstance(picture, ImageError):
+                raise picture
+            self._source.check(picture.pixels)
+            if previous is not None and np.array_equal(picture.pixels, previous):
+                self._repeats += 1
+                continue
+            previous, self._repeats, self._news_at = picture.pixels, 0, time.monotonic()
+            yield _Capture(next(self._source.sequences), time.time_ns(), previous)
+
+    def _picked(self, layout: Layout) -> Iterator[_Capture]:
+        """Here identical pictures are a belt that stands, and a damaged one is bridged."""
+
+        def pictures() -> Pictures:
+            for picture in self._pictures():
+                if isinstance(picture, Picture):
+                    self._news_at = time.monotonic()
+                yield picture
+
+        for step, pick in enumerate(Picker(layout, live=True).pick(pictures()), 1):
+            if pick.is_last:
+                raise ImageError(pick.position.fault or "the stream has ended")
+            if pick.picture:
+                self._source.check(pick.picture.pixels)
+            yield _Capture(step, pick.position.captured_ns, pick.pixels, pick.position)
+
     def _drop_stale(self) -> None:
         oldest_ns = time.time_ns() - MAX_AGE_S * 1e9
         while self._held and (pixels := self._held[0].pixels) is not None:
             if self._held[0].captured_ns > oldest_ns and (len(self._held) - 1) * pixels.nbytes < MAX_BUFFERED_BYTES:
                 break
-            self._held.popleft().pixels = None
+            stale = self._held.popleft()
+            stale.pixels, stale.is_dropped = None, True
 
 
 class LiveSource:
@@ -132,7 +169,7 @@ class LiveSource:
         """A fault is recorded once, however many tries it takes to get pictures again."""
         backoff, last_fault = Backoff(self.feed.stop), ""
         while not self.feed.stop.is_set():
-            connection = _Connection(self)
+            connection, last = _Connection(self), None
             try:
                 while True:
                     if self.feed.stop.is_set():
@@ -141,8 +178,16 @@ class LiveSource:
                     if last_fault and len(captures):
                         log.info("%s delivers pictures again.", self.feed)
                         last_fault = ""
-                    yield self._frames(captures)
+                    last = captures[-1] if captures else last
+                    yield self._frames(connection.run, captures)
             except ImageError as error:
+                if last and last.position:
+                    end = Position(last.position.number + 1, time.time_ns(), last.position.travel, last.position.size)
+                    yield [
+                        self.feed.belt_frame(
+                            connection.run, last.sequence + 1, connection.run, replace(end, ends=True), None
+                        )
+                    ]
                 if self.feed.stop.is_set():
                     break
                 if str(error) != last_fault:
@@ -166,18 +211,21 @@ class LiveSource:
         if picture.max() <= _BLACK:
             raise ImageError("the picture is black")
 
-    def _frames(self, captures: list[_Capture]) -> list[Frame]:
-        dropped = sum(capture.pixels is None for capture in captures)
+    def _frames(self, run: str, captures: list[_Capture]) -> list[Frame]:
+        dropped = sum(capture.is_dropped for capture in captures)
         self._dropped += dropped
         if dropped and time.monotonic() - self._dropped_shown_at > 5:
             self._dropped_shown_at = time.monotonic()
             log.warning("%s is faster than the line: %d frames dropped so far.", self.feed, self._dropped)
-        return [
-            self._frame(capture.sequence, capture.captured_ns, fault="dropped: the line could not keep up")
-            if capture.pixels is None
-            else self._frame(capture.sequence, capture.captured_ns, image=encode_frame(capture.pixels))
-            for capture in captures
-        ]
+        return [self._frame_of(run, capture) for capture in captures]
+
+    def _frame_of(self, run: str, capture: _Capture) -> Frame:
+        if capture.position:
+            position = replace(capture.position, fault=_DROPPED) if capture.is_dropped else capture.position
+            return self.feed.belt_frame(run, capture.sequence, run, position, capture.pixels)
+        if capture.pixels is None:
+            return self._frame(capture.sequence, capture.captured_ns, fault=_DROPPED)
+        return self._frame(capture.sequence, capture.captured_ns, image=encode_frame(capture.pixels))
 
     def _frame(self, sequence: int, captured_ns: int, **content: str | bytes) -> Frame:
         frame_id = self.feed.identity("stream", self._run, sequence)

@@ -6,21 +6,24 @@ from pathlib import Path
 
 from flawline.errors import FlawlineError
 from flawline.v1.frames_pb2 import Frame
+from flawline_services.alarms import Alarms
 from flawline_services.backends import Backends
 from flawline_services.ingest.feed import Feed
 from flawline_services.ingest.folder import FolderSource
 from flawline_services.ingest.linescan import LineScanSource
-from flawline_services.ingest.live import LiveSource, open_camera
+from flawline_services.ingest.live import LiveSource, camera_pictures
 from flawline_services.ingest.recording import video_parcels
 from flawline_services.plant import Camera
 from flawline_services.pulses import Pulse
 from flawline_services.retrying import keep_trying
+from flawline_services.store import StoreFullError
 
 
 def ingest(feed: Feed, backends: Backends) -> None:
     """Returns when stopped, or when the source is used up."""
     is_live = not isinstance(feed.camera.source, Path)
     pulse = Pulse(backends.index, feed.line.name, feed.camera.name)
+    store_full = partial(Alarms(backends).set, "store-full", line=feed.line.name, camera=feed.camera.name)
 
     def send(frames: list[Frame]) -> None:
         if not is_live:  # a file that was only touched or copied, or a video that was begun before
@@ -28,8 +31,14 @@ def ingest(feed: Feed, backends: Backends) -> None:
             if stamps := {stamp for frame in frames if frame.frame_id in known for stamp in frame.file_stamps}:
                 backends.index.add_stamps(stamps)
             frames = [frame for frame in frames if frame.frame_id not in known]
-        if frames:
+        if not frames:
+            return
+        try:
             backends.submit(feed.line.name, frames, only_copy=is_live)
+        except StoreFullError as error:  # for a large frame, which the line's worker then never hears of
+            store_full(f"{error} No part gets a verdict until it has room.")
+            raise
+        store_full("")
 
     def forward() -> None:
         fault = ""
@@ -53,7 +62,7 @@ def _parcels(feed: Feed) -> Iterator[list[Frame]]:
     if source is None:
         return iter(())
     if not isinstance(source, Path):
-        return LiveSource(feed, str(source), partial(open_camera, source, feed.camera.timeout_s)).parcels()
+        return LiveSource(feed, str(source), partial(camera_pictures, source, feed.camera.timeout_s)).parcels()
     if source.is_file():
         return video_parcels(feed, source)
     return (LineScanSource(feed, source, line_scan) if line_scan else FolderSource(feed, source)).parcels()

@@ -1,0 +1,86 @@
+"""Finding parts with no training, as whatever differs from the empty belt and moves with it."""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from flawline.belts.blobs import Separator
+from flawline.belts.empty import EmptyBelt, belt_colour, gain
+from flawline.belts.layout import Point, Size
+from flawline.errors import ImageError
+from flawline.geometry import Floats
+from flawline.images import Pixels
+
+_PIXELS = 220 * 220  # of the thumbnails that are searched, give or take a factor of two
+_FAINT = 0.65  # of the contrast: so much belongs to a part, if enough of it has the full contrast
+_GREATEST_GAIN = 4.0
+_ADAPTATION = 0.05  # of the background to each frame
+_SQUARE = np.ones((3, 3), np.uint8)
+
+
+def thumbnail_size(size: Size) -> Size:
+    shrink = 2 ** max(round(math.log2(size[0] * size[1] / _PIXELS) / 2), 0)
+    return max(size[0] // shrink, 1), max(size[1] // shrink, 1)
+
+
+class Background:
+    def __init__(self, samples: Sequence[Pixels], size: Size) -> None:
+        """Learns from RGB thumbnails of the moving belt."""
+        self._empty, self._separator = EmptyBelt.learn(samples), Separator()
+        self._scale = np.divide(size, samples[0].shape[1::-1])
+        self._last: tuple[Pixels, Pixels, Point] | None = None  # a thumbnail, the mask of its parts, and the travel
+
+    def find(self, thumbnail: Pixels, travel: Point) -> list[Floats]:
+        """The parts' convex outlines, in the frame's pixels. Raises ImageError if the light has failed."""
+        shift = np.subtract(travel, self._last[2] if self._last else travel) / self._scale
+        picture = cv2.convertScaleAbs(thumbnail, alpha=1 / self._gain(thumbnail, shift))
+        empty, faint = cv2.convertScaleAbs(self._empty.picture), _FAINT * self._empty.contrast
+        beyond = cv2.max(  # a pixel's slack, for a camera that trembles
+            cv2.subtract(picture, cv2.dilate(empty, _SQUARE)), cv2.subtract(cv2.erode(empty, _SQUARE), picture)
+        )
+        differs, unlike_belt = _above(beyond, faint), _above(cv2.absdiff(picture, self._empty.surface), faint)
+        mask = cv2.morphologyEx(cv2.bitwise_and(differs, unlike_belt), cv2.MORPH_OPEN, _SQUARE)
+        has_moved = self._last and math.hypot(*shift) >= 3
+        changed = _above(cv2.absdiff(picture, self._last[0]), faint) if self._last and has_moved else mask
+        scenery = _weed(mask, _above(beyond, self._empty.contrast), changed)
+        uncovered = cv2.subtract(differs, unlike_belt)  # a part lay there all the while that the belt was learnt
+        cv2.accumulateWeighted(picture, self._empty.picture, 1, cv2.bitwise_or(scenery, uncovered))
+        free = cv2.bitwise_not(cv2.dilate(mask, _SQUARE, iterations=2))
+        cv2.accumulateWeighted(picture, self._empty.picture, _ADAPTATION, free)
+        self._last = picture, mask, travel
+        return [outline * self._scale for outline in self._separator.outlines(mask, shift)]
+
+    def _gain(self, thumbnail: Pixels, shift: Floats) -> float:
+        """The light's strength against that of the background, judged where no part is expected."""
+        track = self._empty.track
+        free = (
+            np.roll(self._last[1], shift.round().astype(int)[::-1], axis=(0, 1))[::5, ::5] == 0 if self._last else False
+        )
+        if (sampled := free & track[::5, ::5]).sum() > 0.05 * track[::5, ::5].sum():
+            times = gain(thumbnail[::5, ::5][sampled], self._empty.picture[::5, ::5][sampled])
+        else:
+            times = gain(belt_colour(thumbnail[None], track), belt_colour(self._empty.surface[None], track))
+        if not 1 / _GREATEST_GAIN < times < _GREATEST_GAIN:
+            raise ImageError(f"the belt is {times:.2f} times as bright as at the start")
+        return times
+
+
+def _above(difference: Pixels, level: float) -> Pixels:
+    """In any channel."""
+    return cv2.bitwise_not(cv2.inRange(difference, (0, 0, 0), (level,) * 3))
+
+
+def _weed(mask: Pixels, distinct: Pixels, changed: Pixels) -> Pixels:
+    """Clears the blobs of `mask` that are too faint, or stood still while the belt moved. Returns the latter."""
+    scenery = np.zeros_like(mask)
+    for contour in cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        x, y, width, height = cv2.boundingRect(contour)
+        around = np.s_[max(y - 2, 0) : y + height + 2, max(x - 2, 0) : x + width + 2]
+        pixels = cv2.countNonZero(mask[around])
+        if is_still := cv2.countNonZero(changed[around]) < 0.01 * pixels:
+            cv2.drawContours(scenery, [contour], 0, 255, cv2.FILLED)
+        if is_still or cv2.countNonZero(distinct[around]) < 0.25 * pixels:
+            cv2.drawContours(mask, [contour], 0, 0, cv2.FILLED)
+    return scenery

@@ -1,0 +1,96 @@
+"""What a belt looks like without parts, learnt from frames that may all be full of them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import cv2
+import numpy as np
+
+from flawline.geometry import Floats
+from flawline.images import Pixels
+
+LEAST_CONTRAST = 22  # levels, in some colour channel. Seams, stains and soft shadows on a belt stay below it.
+
+_TEXTURE_SIGMAS = 3.5
+_DARK = 12.0  # levels, summed over the channels: so little tells nothing of the light
+_AROUND = np.ones((15, 15), np.uint8)
+
+
+@dataclass(frozen=True)
+class EmptyBelt:
+    picture: Floats  # with the rails, and all else that stands still
+    surface: Pixels  # the belt's own colour under the light at each pixel, also where something hides it
+    track: Pixels  # true where things move, and close by
+    contrast: float  # a difference from `picture` that the belt's own pattern does not reach
+
+    @classmethod
+    def learn(cls, samples: Sequence[Pixels]) -> Self:
+        """From RGB thumbnails of the moving belt."""
+        stack = np.stack(samples)
+        changing = (np.ptp(stack, axis=0).max(axis=2) > LEAST_CONTRAST).astype(np.uint8)
+        track = cv2.dilate(changing, _AROUND) > 0 if changing.any() else changing == 0
+        colour = belt_colour(stack, track)
+        gains = [gain(belt_colour(sample[None], track, near=colour), colour) for sample in stack]
+        stack = np.stack([cv2.convertScaleAbs(sample, alpha=1 / by) for sample, by in zip(stack, gains, strict=True)])
+        surface = _surface(stack[:, ::4, ::4], track[::4, ::4], colour)
+        surface = cv2.resize(surface, track.shape[::-1])
+        nearest_first = np.argsort(distance(stack, surface), axis=0, kind="stable")
+        nearest = np.take_along_axis(stack, nearest_first[None, len(stack) // 8, ..., None], axis=0)[0]
+        alike = distance(stack, nearest)[..., None] <= LEAST_CONTRAST
+        picture = ((stack * alike).sum(axis=0) / alike.sum(axis=0)).astype(np.float32)
+        return cls(picture, surface, track, _contrast_above_texture(distance(stack, picture.round())[:, track]))
+
+
+def distance(pixels: Pixels, others: Pixels) -> Pixels:
+    difference = np.abs(pixels.astype(np.int16) - others.astype(np.int16))
+    greatest: Pixels = np.maximum(np.maximum(difference[..., 0], difference[..., 1]), difference[..., 2])
+    return greatest
+
+
+def gain(now: Pixels, before: Pixels) -> float:
+    """How much brighter most of these RGB colours have become."""
+    return float(np.median((now.sum(axis=-1) + _DARK) / (before.sum(axis=-1) + _DARK)))
+
+
+def belt_colour(stack: Pixels, track: Pixels, near: Pixels | None = None) -> Pixels:
+    """Of the common colours on the track, the one that is spread widest: a belt lies all around its parts.
+
+    One `near` a given colour is preferred.
+    """
+    stack, track = stack[:, ::2, ::2], track[::2, ::2]
+    rest, candidates = stack[:, track].reshape(-1, 3), list[tuple[float, Pixels]]()
+    least = len(rest) / 20
+    while len(rest) > least:
+        cells = (rest // 16) @ np.array([256, 16, 1])
+        alike = distance(rest, rest[cells == np.bincount(cells).argmax()].mean(axis=0)) <= LEAST_CONTRAST
+        if alike.sum() > least or not candidates:
+            colour = np.median(rest[alike], axis=0)
+            shown = (distance(stack, colour) <= LEAST_CONTRAST)[:, track.any(axis=1)][:, :, track.any(axis=0)]
+            spread = (shown.mean(axis=1) > 0.05).mean() * (shown.mean(axis=2) > 0.05).mean() + shown.any(axis=0).mean()
+            candidates.append((spread + 0.3 * (near is not None and distance(colour, near) <= LEAST_CONTRAST), colour))
+        rest = rest[~alike]
+    return max(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def _surface(stack: Pixels, track: Pixels, colour: Pixels) -> Pixels:
+    """A smooth fit that spreads out from the pixels of that colour, as a lens's shading does."""
+    y, x = np.indices(track.shape) / max(track.shape) - 0.5
+    terms = np.stack([np.ones_like(x), x, y, x * x, x * y, y * y], axis=-1)
+    surface = np.broadcast_to(colour, stack.shape[1:])
+    for _ in range(5):
+        alike = (distance(stack, surface) <= 0.7 * LEAST_CONTRAST) & track
+        weighted = terms * alike.sum(axis=0)[..., None]
+        stiffness = 1e-4 * (alike.sum() + 1) * np.eye(6)  # where there is no belt to fit, it stays flat
+        sums = np.einsum("ijk,ijc->kc", terms, ((stack - colour) * alike[..., None]).sum(axis=0))
+        surface = colour + terms @ np.linalg.solve(np.einsum("ijk,ijl->kl", weighted, terms) + stiffness, sums)
+    return surface.clip(0, 255).round().astype(np.uint8)
+
+
+def _contrast_above_texture(differences: Pixels) -> float:
+    counts, levels, limit = np.bincount(differences.ravel(), minlength=256), np.arange(256), float(LEAST_CONTRAST)
+    for _ in range(8):
+        within = counts * (levels <= limit)
+        limit = max(_TEXTURE_SIGMAS * math.sqrt(within @ levels**2 / max(within.sum(), 1)), LEAST_CONTRAST)
+    return limit
