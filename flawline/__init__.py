@@ -4,9 +4,20 @@
 >>> model.inspect("coil.jpg").verdict
 """
 
-from flawline.api import export, train
+from flawline.api import calibrate, export, train
 from flawline.errors import FlawlineError, ImageError
 from flawline.model import Model, Result, load
 from flawline.verdicts import Defect, Verdict
 
-__all__ = ["Defect", "FlawlineError", "ImageError", "Model", "Result", "Verdict", "export", "load", "train"]
+__all__ = [
+    "Defect",
+    "FlawlineError",
+    "ImageError",
+    "Model",
+    "Result",
+    "Verdict",
+    "calibrate",
+    "export",
+    "load",
+    "train",
+]

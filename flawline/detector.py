@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from flawline.tiling import TILE_SIDE, Tile, plan_tiles
 # For each uint8 tile, (5 + classes, guesses): a box in the tile's pixels, and a logit for each class.
 # It may read some tiles ahead.
 Network = Callable[[Iterable[Pixels]], Iterable[Floats]]
+
+Finding = TypeVar("Finding")
 
 SCORE_FLOOR = 0.02  # nothing fainter is ever reported
 
@@ -42,13 +45,42 @@ class View:
 
 
 @dataclass(frozen=True)
-class _Job:
+class Job(Generic[Finding]):
     """A frame whose tiles are with the network. It does not hold on to the pixels."""
 
     size: tuple[int, int]
     frame_size: tuple[int, int]
     tiles: tuple[Tile, ...]
-    findings: list[Detections | None] = field(default_factory=list)  # None for an output that is not a number
+    findings: list[Finding] = field(default_factory=list)  # for each tile
+
+
+def by_frame(
+    network: Network, view: View, frames: Iterable[Prepared | ImageError], read: Callable[[Floats, Tile], Finding]
+) -> Iterator[Job[Finding] | ImageError]:
+    """For each frame, what `read` makes of its tiles' outputs. An error passes through in its place."""
+    jobs: deque[Job[Finding] | ImageError] = deque()
+
+    def tiles() -> Iterator[Pixels]:
+        for frame in frames:
+            if isinstance(frame, ImageError):
+                jobs.append(frame)
+                continue
+            height, width = frame.image.shape[:2]
+            plan = view.tiles(frame.image)
+            jobs.append(Job((width, height), frame.frame_size, plan))
+            yield from (tile.cut(frame.image) for tile in plan)
+
+    seen = 0
+    for output in network(tiles()):
+        while isinstance(job := jobs[0], ImageError):
+            jobs.popleft()
+            yield job
+        if np.isfinite(output).all():
+            job.findings.append(read(output, job.tiles[seen]))
+        if not (seen := (seen + 1) % len(job.tiles)):
+            jobs.popleft()
+            yield job if len(job.findings) == len(job.tiles) else ImageError("the model's output is not a number")
+    yield from (error for error in jobs if isinstance(error, ImageError))
 
 
 @dataclass(frozen=True)
@@ -64,33 +96,11 @@ class Detector:
 
     def detect_many(self, frames: Iterable[Prepared | ImageError]) -> Iterator[Detections | ImageError]:
         """For each frame, in its original pixels and strongest first. An error passes through in its place."""
-        jobs: deque[_Job | ImageError] = deque()
+        for job in by_frame(self.network, self.view, frames, _read):
+            yield job if isinstance(job, ImageError) else self._finish(job)
 
-        def tiles() -> Iterator[Pixels]:
-            for frame in frames:
-                if isinstance(frame, ImageError):
-                    jobs.append(frame)
-                    continue
-                height, width = frame.image.shape[:2]
-                plan = self.view.tiles(frame.image)
-                jobs.append(_Job((width, height), frame.frame_size, plan))
-                yield from (tile.cut(frame.image) for tile in plan)
-
-        for output in self.network(tiles()):
-            while isinstance(job := jobs[0], ImageError):
-                jobs.popleft()
-                yield job
-            job.findings.append(_read(output, job.tiles[len(job.findings)]))
-            if len(job.findings) == len(job.tiles):
-                jobs.popleft()
-                yield self._finish(job)
-        yield from (error for error in jobs if isinstance(error, ImageError))
-
-    def _finish(self, job: _Job) -> Detections | ImageError:
-        findings = [found for found in job.findings if found is not None]
-        if len(findings) < len(job.tiles):
-            return ImageError("the model's output is not a number")
-        found = findings[0] if len(findings) == 1 else _stitch(job.tiles, findings)
+    def _finish(self, job: Job[Detections]) -> Detections:
+        found = job.findings[0] if len(job.tiles) == 1 else _stitch(job.tiles, job.findings)
         if max(job.size) > self.view.reach:
             found = join_pieces(found, self.view.reach)
         found = found.scaled(job.frame_size[0] / job.size[0], job.frame_size[1] / job.size[1])
@@ -98,9 +108,7 @@ class Detector:
         return Detections(boxes, found.scores, found.class_ids)[boxes[:, 2] * boxes[:, 3] > 0]
 
 
-def _read(output: Floats, tile: Tile) -> Detections | None:
-    if not np.isfinite(output).all():
-        return None
+def _read(output: Floats, tile: Tile) -> Detections:
     logits = output[5:].max(axis=0)
     (kept,) = (logits > _FLOOR_LOGIT).nonzero()
     if len(kept) > _MAX_GUESSES_A_TILE:

@@ -13,7 +13,7 @@ from flawline import geometry
 from flawline.geometry import Floats
 from flawline.images import Pixels
 from flawline.preprocessing import Preprocessing, resize
-from flawline.verdicts import Defect, Verdict
+from flawline.verdicts import Defect, Threshold, Verdict
 
 Colour = tuple[int, int, int]
 
@@ -71,6 +71,16 @@ def annotate(pixels: Pixels, verdict: Verdict, defects: Sequence[Defect], longes
     cv2.rectangle(picture, (0, 0), (width - 1, height - 1), VERDICT_COLOURS[verdict], size // 5)
     _caption(picture, verdict.replace("_", " "), (width, height), size * 4 // 3, VERDICT_COLOURS[verdict], (255,) * 3)
     return picture
+
+
+def with_heat(pixels: Pixels, heat: Floats, threshold: Threshold) -> Pixels:
+    """An RGB copy of an 8-bit frame, clear where scores are low, amber at the review threshold and red from NG."""
+    scores, stops = np.linspace(0, 1, 256), [0.6 * threshold.review, threshold.review, threshold.ng]
+    tints = np.stack([np.interp(scores, stops, channel) for channel in ([255] * 3, [220, 160, 0], [0] * 3)], axis=1)
+    levels = (heat * 255).astype(np.uint8)
+    opacity = np.interp(scores, stops, [0, 0.3, 0.45]).astype(np.float32)[levels]
+    picture = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB) if pixels.ndim == 2 else pixels
+    return cv2.blendLinear(picture, tints.astype(np.uint8)[levels], 1 - opacity, opacity)
 
 
 def _draw_outlines(

@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from flawline.anomaly.detector import AnomalyDetector
 from flawline.detections import Detections
 from flawline.detector import Detector
-from flawline.drawing import annotate
+from flawline.drawing import annotate, with_heat
 from flawline.errors import FlawlineError, ImageError
 from flawline.files import printable, write_replacing
+from flawline.geometry import Floats
 from flawline.images import ImageSource, Pixels, load_pixels
 from flawline.modelfile import ModelFile
-from flawline.preprocessing import Prepared, Preprocessing
+from flawline.preprocessing import Prepared
 from flawline.runtime import ExportedNetwork
 from flawline.threads import map_chunks
-from flawline.verdicts import Defect, Verdict, judge, result_json
+from flawline.verdicts import ANOMALY, Defect, Verdict, judge, result_json
 
 if TYPE_CHECKING:
     from flawline.data.dataset import Split
@@ -35,13 +37,22 @@ class Result:
     defects: list[Defect]
     model: str  # the model file's hash
     _image: ImageSource = field(repr=False)
-    _preprocessing: Preprocessing = field(repr=False)
+    _model: "Model" = field(repr=False)
     _bit_depth: int | None = field(repr=False)
 
     def annotated(self, longest: int = 4096) -> Pixels:
         """The frame as an RGB array, with its defects and verdict drawn on. Raises ImageError if it is unreadable."""
-        pixels = self._preprocessing.to_8_bits(load_pixels(self._image), self._bit_depth)
+        card = self._model.card
+        pixels = card.preprocessing.to_8_bits(load_pixels(self._image), self._bit_depth)
+        if card.is_anomaly and self.verdict != Verdict.NOT_INSPECTED:
+            pixels = with_heat(pixels, self.heat_map(), card.thresholds[ANOMALY])
         return annotate(pixels, self.verdict, self.defects, longest)
+
+    def heat_map(self) -> Floats:
+        """An anomaly model's score for each pixel of the frame. Raises ImageError if it was not inspected."""
+        if not isinstance(detector := self._model.detector, AnomalyDetector):
+            raise FlawlineError("Only an anomaly model gives a heat map; a detector's findings are in `defects`.")
+        return detector.heat_map(self._model.card.preprocessing.prepare(self._image, self._bit_depth))
 
     def to_json(self) -> dict[str, Any]:
         return result_json(self.source, self.source, self.model, self.verdict, self.reason, self.score, self.defects)
@@ -52,7 +63,8 @@ class Model:
         self.file = file
         self.card = file.card
         self.hash = file.hash
-        self.detector = Detector(ExportedNetwork(file.graph, file.card.view.tile), file.card.view)
+        network, view = ExportedNetwork(file.graph, file.card.view.tile), file.card.view
+        self.detector = AnomalyDetector(network, view) if file.card.is_anomaly else Detector(network, view)
 
     @property
     def classes(self) -> list[str]:
@@ -112,7 +124,7 @@ class Model:
                 list(judged.defects),
                 self.hash,
                 image,
-                self.card.preprocessing,
+                self,
                 bit_depth,
             )
 

@@ -12,9 +12,9 @@ from typing import Any, Literal, Self
 from flawline.detector import View
 from flawline.errors import FlawlineError
 from flawline.preprocessing import Preprocessing
-from flawline.verdicts import Threshold
+from flawline.verdicts import ANOMALY, Threshold
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # anomaly models have it. Detectors keep version 1, which earlier releases read.
 MAX_BYTES = 1 << 31
 
 Precision = Literal["f32", "bf16", "int8"]
@@ -45,6 +45,10 @@ class Card:
     def classes(self) -> list[str]:
         return list(self.thresholds)
 
+    @property
+    def is_anomaly(self) -> bool:
+        return self.recipe == ANOMALY
+
 
 @dataclass(frozen=True, eq=False)
 class ModelFile:
@@ -54,7 +58,8 @@ class ModelFile:
 
     @classmethod
     def pack(cls, card: Card, graph: Graph, weights: bytes) -> Self:
-        described = {"format_version": FORMAT_VERSION, "precision": graph.precision, **asdict(card)}
+        version = FORMAT_VERSION if card.is_anomaly else 1
+        described = {"format_version": version, "precision": graph.precision, **asdict(card)}
         members = {
             "card.json": json.dumps(described, indent=1, allow_nan=False).encode(),
             "graph.xml": graph.xml,

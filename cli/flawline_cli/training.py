@@ -1,5 +1,6 @@
 """`flawline train`, `eval` and `export`."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,7 +28,9 @@ _START_AND_EXIT_S = 2.5  # Python's, with torch loaded
 def train(
     folder: LabelledFolder,
     out: Out,
-    recipe: Annotated[str, typer.Option(metavar="NAME", help="The kind of detector.")] = "fast",
+    recipe: Annotated[
+        str | None, typer.Option(metavar="NAME", help="By default fast, or anomaly if all parts are good.")
+    ] = None,
     size: Annotated[
         Literal["small", "paper"] | None, typer.Option(help="By default paper on a GPU, else small.")
     ] = None,
@@ -47,7 +50,7 @@ def train(
         int | None, typer.Option(metavar="N", help="Train this long instead, for repeatable runs.")
     ] = None,
 ) -> None:
-    """Train a model on labelled images. Ctrl-C keeps the best one so far."""
+    """Train a model on labelled images, or on good parts alone. Ctrl-C keeps the best one so far."""
     check_writable(out)
     if malformed := [setting for setting in settings or () if "=" not in setting]:
         raise flawline.FlawlineError(f"--set {malformed[0]}: expected NAME=VALUE, such as kmeans=false.")
@@ -111,7 +114,8 @@ def evaluate(
 def save_and_describe(model: flawline.Model, out: Path) -> None:
     model.save(out)
     trials = [
-        f"{precision} mAP50 {trial['map50']:.3f} at {trial['images_per_second']:,.0f}/s"
+        (f"{precision} mAP50 {trial['map50']:.3f}" if "map50" in trial else precision)
+        + f" at {trial['images_per_second']:,.0f}/s"
         for precision, trial in model.card.metrics["precisions"].items()
     ]
     figures = model.card.metrics["validation"]
@@ -135,7 +139,8 @@ def progress_bar() -> Iterator[Callable[["Progress"], None]]:
         nonlocal tenths_said
         minutes, seconds = divmod(round(state.seconds_left), 60)
         best = "" if state.best_map50 is None else f", mAP50 {state.best_map50:.3f}"
-        text = f"{state.done:4.0%}, {minutes}:{seconds:02} left, loss {state.loss:.2f}{best}"
+        loss = "" if math.isnan(state.loss) else f", loss {state.loss:.2f}"
+        text = f"{state.done:4.0%}, {minutes}:{seconds:02} left{loss}{best}"
         if sys.stderr.isatty():
             bar.update(task, completed=state.done, description="exporting" if state.done == 1 else text)
             bar.start()
@@ -151,7 +156,8 @@ def progress_bar() -> Iterator[Callable[["Progress"], None]]:
 
 
 def _print_figures(figures: dict[str, Any], sweep: bool = False) -> None:
-    for heads, *rows in [wording.class_table(figures), *([wording.sweep_table(figures)] if sweep else [])]:
+    tables = [wording.class_table(figures), *([wording.sweep_table(figures)] if sweep else [])]
+    for heads, *rows in tables if wording.names_defects(figures) else ():
         print_table(heads, rows)
         print()
     print(*wording.sentences(figures), sep="\n")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from flawline.detections import Detections
 from flawline.errors import ImageError
 from flawline.evaluation.coco import COCO_IOUS, SWEPT_IOUS, PrecisionTable, precision_table
 from flawline.evaluation.matching import match
-from flawline.geometry import Indices
-from flawline.verdicts import Judgement, Threshold, Verdict, judge
+from flawline.geometry import Floats, Indices
+from flawline.verdicts import ANOMALY, Judgement, Threshold, Verdict, judge
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +59,11 @@ class Evaluation:
     def map50_95(self) -> float | None:
         return self.table.ap(ious=COCO_IOUS)
 
+    def scores(self, bad: bool) -> Floats:
+        """Of the bad images that were inspected, or of the good ones."""
+        scores = (outcome.judgement.score for outcome in self.outcomes if bool(outcome.truth) == bad)
+        return np.array([score for score in scores if score is not None])
+
     def confusion(self) -> Indices:
         """Labelled classes by found classes. The last row holds false alarms, and the last column misses."""
         nothing = len(self.thresholds)
@@ -82,6 +87,7 @@ class Evaluation:
             "images": len(self.outcomes),
             "boxes": "rotated" if self.rotated else "upright",
             "beta": beta,
+            "auroc": auroc(self.scores(bad=False), self.scores(bad=True)),
             "map50": self.map50,
             "map50_95": self.map50_95,
             "classes": {label: self._class_json(i, label, confusion, beta) for i, label in enumerate(self.thresholds)},
@@ -125,18 +131,27 @@ def evaluate(
     thresholds: Mapping[str, Threshold],
     rotated: bool = False,
 ) -> Evaluation:
-    """The labels of an image that could not be inspected count as missed."""
+    """The labels of an image that could not be inspected count as missed. To an anomaly model, all are anomalies."""
     classes, limits = list(thresholds), np.array([threshold.ng for threshold in thresholds.values()])
     outcomes, boxes = [], []
     for sample, found in zip(samples, findings, strict=True):
         judgement = judge(found, thresholds)
         found = Detections.empty() if isinstance(found, ImageError) else found
+        if classes == [ANOMALY]:
+            sample = replace(sample, shapes=tuple(replace(shape, label=ANOMALY) for shape in sample.shapes))
         truth, rejecting = sample.truth(classes, rotated), found[found.scores >= limits[found.class_ids]]
         outcomes.append(Outcome(sample, judgement, truth, rejecting, match(truth, rejecting)))
         boxes.append(found)
     return Evaluation(
         thresholds, outcomes, precision_table([each.truth for each in outcomes], boxes, len(classes)), rotated
     )
+
+
+def auroc(good: Floats, bad: Floats) -> float | None:
+    """The chance that a bad image scores higher than a good one. A tie counts half."""
+    ranked = np.sort(good)
+    wins = np.searchsorted(ranked, bad, "left") + np.searchsorted(ranked, bad, "right")
+    return _share(int(wins.sum()), 2 * len(good) * len(bad))
 
 
 def _share(count: float, total: float) -> float | None:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from flawline.data import read_dataset
+from flawline.anomaly.folders import read_parts
 from flawline.data.dataset import Sample, Split
-from flawline.data.selection import log_problems, require_usable
+from flawline.detections import Detections
 from flawline.errors import FlawlineError, ImageError, suggest
 from flawline.evaluation.metrics import Evaluation, evaluate
 from flawline.model import Model
@@ -17,8 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def evaluate_folder(model: Model, folder: Path, split: Split | None) -> Evaluation:
-    dataset = require_usable(read_dataset(folder, [split] if split else None))
-    log_problems(dataset.problems)
+    dataset = read_parts(folder, [split] if split else None, labelled=not model.card.is_anomaly)
     samples = _choose_split([sample for sample in dataset.samples if not sample.synthetic], split)
     if not samples:
         raise FlawlineError(f"{folder} has no labelled images to evaluate on{f' in a {split} split' if split else ''}.")
@@ -26,12 +25,17 @@ def evaluate_folder(model: Model, folder: Path, split: Split | None) -> Evaluati
 
 
 def evaluate_samples(model: Model, samples: Sequence[Sample]) -> Evaluation:
-    require_known_classes(samples, model.classes)
+    if not model.card.is_anomaly:
+        require_known_classes(samples, model.classes)
+    return evaluate(samples, detect_samples(model, samples), model.card.thresholds, model.card.view.rotated)
+
+
+def detect_samples(model: Model, samples: Sequence[Sample]) -> list[Detections | ImageError]:
     findings = list(map_chunks(model.detect_many, [sample.image for sample in samples]))
     for sample, found in zip(samples, findings, strict=True):
         if isinstance(found, ImageError):
             log.warning("%s was not inspected: %s", sample.image, found)
-    return evaluate(samples, findings, model.card.thresholds, model.card.view.rotated)
+    return findings
 
 
 def require_known_classes(samples: Sequence[Sample], classes: list[str]) -> None:

@@ -16,6 +16,9 @@ from flawline.verdicts import Threshold
 MAX_ESCAPE_RATE = 0.01
 LABELS_FOR_OWN_THRESHOLD = 20  # a rarer class shares the threshold of all classes together
 
+_GUMBEL_95_TO_99 = 0.63  # of the way from its median to its 95th percentile
+_LEAST_BAND = 0.5  # logits
+
 
 def fit_thresholds(truths: Sequence[Detections], findings: Sequence[Detections], classes: int) -> list[Threshold]:
     """NG from the best F1, and a REVIEW band below it that lets at most 1% of the bad images pass."""
@@ -34,6 +37,18 @@ def fit_thresholds(truths: Sequence[Detections], findings: Sequence[Detections],
         ng = _best_f1(found.scores[own], right[own], count) if enough else shared
         thresholds.append(Threshold(ng, min(review, ng)))
     return thresholds
+
+
+def threshold_above(good_scores: Sequence[float]) -> Threshold:
+    """Without bad parts: REVIEW above 95% of the good ones, and NG where their tail would leave 1%.
+
+    A part's score is the highest of many, so in logits it has about Gumbel's distribution.
+    """
+    scores = np.clip(good_scores, SCORE_FLOOR, 0.999)
+    middle, high = np.quantile(np.log(scores / (1 - scores)), [0.5, 0.95], method="higher")
+    logits = high + np.array([max(_GUMBEL_95_TO_99 * (high - middle), _LEAST_BAND), 0])
+    ng, review = (min(math.floor(1000 / (1 + math.exp(-logit))) + 1, 1000) / 1000 for logit in logits)
+    return Threshold(ng, review)
 
 
 def _best_f1(scores: Floats, right: NDArray[Any], labels: int) -> float:

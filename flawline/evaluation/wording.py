@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from flawline.verdicts import ANOMALY
+
 
 def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
@@ -20,10 +22,25 @@ def sweep_table(figures: dict[str, Any]) -> list[list[str]]:
 
 
 def sentences(figures: dict[str, Any]) -> list[str]:
-    escapes, overkill, verdicts = figures["escapes"], figures["overkill"], figures["verdicts"]
-    lines = [f"mAP50 {figure(figures['map50'])}, mAP50-95 {figure(figures['map50_95'])}"]
-    lines[0] += " (rotated boxes)" if figures["boxes"] == "rotated" else ""
+    lines = [] if figures["auroc"] is None else [f"Image AUROC {figure(figures['auroc'])}"]
+    if names_defects(figures):
+        rotated = " (rotated boxes)" if figures["boxes"] == "rotated" else ""
+        lines.insert(0, f"mAP50 {figure(figures['map50'])}, mAP50-95 {figure(figures['map50_95'])}{rotated}")
+    else:
+        limits = figures["classes"][ANOMALY]
+        lines.append("REVIEW starts at a score of {review_threshold:g}, and NG at {ng_threshold:g}.".format(**limits))
     lines.append("Judged right: {count} of {of} images ({rate:.1%}).".format(**figures["judged_right"]))
+    return lines + mistakes(figures)
+
+
+def names_defects(figures: dict[str, Any]) -> bool:
+    """An anomaly model does not, and its regions are too rough to be judged by their overlap with labels."""
+    return list(figures["classes"]) != [ANOMALY]
+
+
+def mistakes(figures: dict[str, Any]) -> list[str]:
+    escapes, overkill, verdicts = figures["escapes"], figures["overkill"], figures["verdicts"]
+    lines = []
     if skipped := verdicts["bad"]["NOT_INSPECTED"] + verdicts["good"]["NOT_INSPECTED"]:
         lines.append(f"Not inspected: {skipped} of {figures['images']} images.")
     if escapes["of"]:

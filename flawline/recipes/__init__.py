@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from typing import Any, get_type_hints
+from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -11,6 +11,12 @@ from flawline.recipes.base import Recipe
 from flawline.recipes.fast import Fast
 from flawline.recipes.rcnn import FasterRcnn
 from flawline.recipes.yolo import Yolo
+from flawline.verdicts import ANOMALY
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Settings = TypeVar("Settings", bound="DataclassInstance")
 
 _SGD: dict[str, Any] = {"optimizer": "sgd", "batch_size": 16, "mosaic": 0.0}
 
@@ -70,11 +76,11 @@ RECIPES: dict[str, Recipe] = {
 
 def find_recipe(name: str) -> Recipe:
     if name not in RECIPES:
-        raise FlawlineError(f'There is no recipe "{name}". {suggest(name, RECIPES)}')
+        raise FlawlineError(f'There is no recipe "{name}". {suggest(name, [*RECIPES, ANOMALY])}')
     return RECIPES[name]
 
 
-def with_settings(recipe: Recipe, settings: Mapping[str, object]) -> Recipe:
+def with_settings(recipe: Settings, settings: Mapping[str, object]) -> Settings:
     """Values may be as typed on a command line, where a list is written 8,16 and an empty one as none or false."""
     types, changes = get_type_hints(type(recipe), include_extras=True), {}
     for name, value in settings.items():

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
 from flawline.errors import FlawlineError
 from flawline.privacy import disable_telemetry
-from flawline.recipes.base import Recipe
 from flawline.recipes.layers import FullPrecision, replace_layers
 
 STRIDES = (4, 8, 16, 32)
@@ -17,10 +16,21 @@ STRIDES = (4, 8, 16, 32)
 _FAMILIES = ("mobilenetv4_conv_small", "resnet18", "resnet34", "resnet50", "resnet101", "darknet53", "cspdarknet53")
 
 
+class Choice(Protocol):
+    """The settings that name a backbone, as in `Recipe`."""
+
+    @property
+    def backbone(self) -> str: ...
+    @property
+    def pretrained(self) -> bool: ...
+    @property
+    def depth(self) -> int: ...
+
+
 class Backbone(nn.Module):
     """One of timm's MobileNets, Darknets or ResNets, as a stage for each stride. Takes (B, H, W, channels) uint8."""
 
-    def __init__(self, recipe: Recipe, channels: int, finest: int, coarsest: int = 32) -> None:
+    def __init__(self, recipe: Choice, channels: int, finest: int, coarsest: int = 32) -> None:
         super().__init__()
         stem, stages = _take_apart(_create(recipe.backbone, channels, recipe.pretrained), recipe)
         self.stem, self.stages = nn.Sequential(*stem), nn.ModuleList(stages[: STRIDES.index(coarsest) + 1])
@@ -42,7 +52,7 @@ class Backbone(nn.Module):
         return [features := stage(features) for stage in self.stages]
 
 
-def _take_apart(source: Any, recipe: Recipe) -> tuple[Sequence[nn.Module], Sequence[nn.Module]]:
+def _take_apart(source: Any, recipe: Choice) -> tuple[Sequence[nn.Module], Sequence[nn.Module]]:
     if recipe.backbone.startswith("mobilenet"):
         return [source.conv_stem, source.bn1], [stage[: recipe.depth] for stage in source.blocks[:4]]
     if recipe.backbone.startswith("resnet"):

@@ -1,0 +1,1 @@
+"""Models that learn from good parts only, and mark whatever is unlike them."""
