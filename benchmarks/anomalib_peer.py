@@ -19,6 +19,7 @@ import openvino
 import torch
 from anomalib.data.utils import read_image
 from anomalib.models import Patchcore
+from anomalib.models.components import KCenterGreedy
 
 SIDE = 256
 MEAN, SPREAD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
@@ -33,6 +34,16 @@ class ScoreOnly(torch.nn.Module):
 
     def forward(self, images):
         return self.model(images).pred_score
+
+
+def update_distances(sampler, cluster_center):
+    """The distances of KCenterGreedy's own method, without the copy of all features that makes it take many minutes."""
+    if sampler.min_distances is None:
+        sampler.lengths = sampler.features.square().sum(dim=1)
+        sampler.min_distances = torch.full((len(sampler.features), 1), torch.inf)
+    centre = sampler.features[cluster_center].squeeze()
+    squares = torch.addmv(sampler.lengths + centre.square().sum(), sampler.features, centre, alpha=-2)
+    sampler.min_distances = sampler.min_distances.minimum(squares.clamp(min=0).sqrt()[:, None])
 
 
 def load(file):
@@ -67,6 +78,7 @@ def measure(run):
 
 
 job, cores = json.load(sys.stdin), len(os.sched_getaffinity(0))
+KCenterGreedy.update_distances = update_distances
 torch.manual_seed(0)
 torch.set_grad_enabled(False)
 began = time.perf_counter()
