@@ -12,6 +12,8 @@ from flawline_services.index.deriving import MINUTE_US
 from flawline_services.index.selection import Selection, Window
 from flawline_services.messages import VERDICTS
 
+NOTHING = "\N{EN DASH}"
+
 _UNDECIDED = VERDICT_REVIEW, VERDICT_NOT_INSPECTED
 
 
@@ -74,6 +76,15 @@ def yield_of(verdicts: Mapping[int, int]) -> float | None:
     """The share of all parts seen that are OK."""
     seen = sum(verdicts.values())
     return verdicts.get(VERDICT_OK, 0) / seen if seen else None
+
+
+def percent(share: float | None) -> str:
+    """Only all parts read as 100%, and only none as 0%."""
+    if share is None:
+        return NOTHING
+    gap = min(share, 1 - share)
+    decimals = max(1, math.ceil(-math.log10(100 * gap))) if gap > 1e-9 else 0
+    return f"{share:.{decimals}%}"
 
 
 def control_limits(centre: float, parts: int) -> tuple[float, float]:

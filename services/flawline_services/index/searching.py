@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterator
 from itertools import islice
 
-from sqlalchemy import ColumnElement, exists, select
+from sqlalchemy import ColumnElement, exists, func, select
 
 from flawline.v1.results_pb2 import Result
+from flawline_services.index.deriving import MINUTE_US
 from flawline_services.index.queries import Index
 from flawline_services.index.selection import Selection
-from flawline_services.index.tables import classes, hours, results, reviews
+from flawline_services.index.tables import classes, minutes, results, reviews
 
 _END = 2**62
 _STRETCHES = 64  # asked for at a time
@@ -27,8 +28,21 @@ def newest_first(
         yield from _read(index, selection, stretch[::-1], page, unreviewed)
 
 
-def in_order(index: Index, selection: Selection, after: int = 0) -> Iterator[Result]:
-    return _read(index, selection, range(after + 1, _END), _PAGE, False)
+def oldest(index: Index, selection: Selection, after: int = 0, unreviewed: bool = False) -> Result | None:
+    return next(in_order(index, selection, after, unreviewed, 1), None)
+
+
+def in_order(
+    index: Index, selection: Selection, after: int = 0, unreviewed: bool = False, page: int = _PAGE
+) -> Iterator[Result]:
+    """Up to the last one that is on record now."""
+    ends = [1, _END - 1] if selection.part_id else []
+    with index.engine.connect() as connection:
+        for table, where in () if ends else selection.among_tallies():
+            query = select(func.min(table.c.first_position), func.max(table.c.last_position))
+            ends += filter(None, connection.execute(query.where(*where, table.c.label == selection.label)).one())
+    positions = range(max(min(ends, default=1), after + 1), max(ends, default=0) + 1)
+    return _read(index, selection, positions, page, unreviewed)
 
 
 def serials_from(index: Index, start: str, count: int, lines: Collection[str] = ()) -> list[str]:
@@ -50,10 +64,10 @@ def known_classes(index: Index) -> list[str]:
 
 
 def first_moment_us(index: Index) -> int | None:
-    """The start of the hour in which the first result was decided."""
+    """The start of the minute in which the first result was decided."""
     with index.engine.connect() as connection:
-        hour: int | None = connection.scalar(select(hours.c.period).order_by(hours.c.period).limit(1))
-    return None if hour is None else hour * 3_600_000_000
+        minute: int | None = connection.scalar(select(func.min(minutes.c.period)))
+    return None if minute is None else minute * MINUTE_US
 
 
 def reviews_of(index: Index, found: list[Result]) -> dict[int, int]:

@@ -1,0 +1,132 @@
+"""How each line is doing now. It is worked out once a second at most, however many screens show it."""
+
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from flawline.v1.notes_pb2 import Note
+from flawline.v1.results_pb2 import VERDICT_NG, VERDICT_NOT_INSPECTED, VERDICT_REVIEW, Result
+from flawline_services.alarms import standing_alarms
+from flawline_services.backends import Backends
+from flawline_services.console.pictures import Pictures
+from flawline_services.index import counting, searching
+from flawline_services.index.deriving import MINUTE_US
+from flawline_services.index.selection import Selection
+from flawline_services.plant import Camera, Line, Plant
+from flawline_services.plant.shifts import Shift
+from flawline_services.pulses import Beat, latest_beats
+
+SHOWN = 6  # parts that are not OK
+
+_FRESH_FOR_S = 1.0
+_RECENT = 100  # parts that latency and rate are taken from
+_SILENT_US = 20_000_000
+_RATE_OVER_US = 5 * MINUTE_US
+
+
+@dataclass(frozen=True)
+class State:
+    word: str
+    detail: str = ""
+    is_well: bool = True
+
+
+@dataclass(frozen=True)
+class LineNow:
+    name: str
+    product: str
+    model: str
+    state: State
+    cameras: dict[str, State]
+    verdicts: Counter[int]  # in this shift
+    recent: list[Result]  # newest first
+    pictured: Result | None  # like the next, it lags behind where frames are slow to decode
+    not_ok: list[Result]
+    per_minute: float
+
+    def latency_us(self, share: float) -> int:
+        """From capture to verdict, of this share of the recent parts."""
+        taken = sorted(each.decided_at.ToMicroseconds() - each.captured_at.ToMicroseconds() for each in self.recent)
+        return taken[int(share * len(taken))]
+
+
+@dataclass(frozen=True)
+class Now:
+    at_us: int
+    shift: Shift
+    lines: dict[str, LineNow]
+    alarms: list[Note]
+
+
+class Board:
+    def __init__(self, plant: Plant, backends: Backends, pictures: Pictures) -> None:
+        self._plant, self._backends, self._index, self._pictures = plant, backends, backends.index, pictures
+        self._looking, self._looked_at = threading.Lock(), 0.0
+        self._last: Now | None = None
+
+    def now(self) -> Now:
+        with self._looking:
+            if not self._last or time.monotonic() - self._looked_at > _FRESH_FOR_S:
+                at_us = time.time_ns() // 1000
+                shift = self._plant.shifts.at(at_us)
+                beats = {(beat.line, beat.camera): beat for beat in latest_beats(self._index)}
+                lines = {line.name: self._look_at(line, beats, shift, at_us) for line in self._plant.lines}
+                self._last = Now(at_us, shift, lines, standing_alarms(self._backends))
+                self._looked_at = time.monotonic()
+            return self._last
+
+    def _look_at(self, line: Line, beats: dict[tuple[str, str], Beat], shift: Shift, now_us: int) -> LineNow:
+        own, worker = Selection(line=line.name), beats.get((line.name, ""))
+        recent = searching.newest(self._index, own, _RECENT)
+        before = self._last.lines[line.name] if self._last else None
+        if before and not (recent and self._pictures.is_rested()):
+            pictured, not_ok = before.pictured, before.not_ok
+        else:
+            pictured, not_ok = next(iter(recent), None), self._not_ok(own, recent, before)
+        return LineNow(
+            line.name,
+            (worker and worker.product) or line.product,
+            worker.model if worker else "",
+            _state(worker, now_us, "Running"),
+            {each.name: _camera_state(each, beats.get((line.name, each.name)), now_us) for each in line.cameras},
+            counting.count_by_window(self._index, replace(own, windows=[(shift.since_us, shift.until_us)]))[0],
+            recent,
+            pictured,
+            not_ok,
+            self._rate(own, recent, now_us),
+        )
+
+    def _not_ok(self, own: Selection, recent: list[Result], before: LineNow | None) -> list[Result]:
+        """The index is asked only if the recent parts do not reach back to the last look."""
+        verdicts = VERDICT_NG, VERDICT_REVIEW, VERDICT_NOT_INSPECTED
+        found = [result for result in recent if result.verdict in verdicts]
+        if before and before.pictured and before.pictured.position >= recent[-1].position:
+            found += before.not_ok
+        elif len(found) < SHOWN and len(recent) == _RECENT:
+            for verdict in verdicts:
+                found += searching.newest(self._index, replace(own, verdict=verdict), SHOWN)
+        by_position = {result.position: result for result in found}
+        return [by_position[position] for position in sorted(by_position, reverse=True)[:SHOWN]]
+
+    def _rate(self, own: Selection, recent: list[Result], now_us: int) -> float:
+        ages = [age for each in recent if (age := now_us - each.decided_at.ToMicroseconds()) < _RATE_OVER_US]
+        if len(ages) < _RECENT or ages[-1] > MINUTE_US / 2:
+            return len(ages) * MINUTE_US / max([*ages, MINUTE_US / 12])
+        since_us = (now_us // MINUTE_US - 1) * MINUTE_US  # so fast a line comes in batches, and needs a longer look
+        minutes = replace(own, windows=[(since_us, since_us + 2 * MINUTE_US)])
+        first = searching.oldest(self._index, minutes) or recent[-1]
+        elapsed_us = max(now_us - first.decided_at.ToMicroseconds(), MINUTE_US / 12)
+        return counting.count_parts(self._index, minutes) * MINUTE_US / elapsed_us
+
+
+def _camera_state(camera: Camera, beat: Beat | None, now_us: int) -> State:
+    return State("Over gRPC") if camera.source is None else _state(beat, now_us, "Live")
+
+
+def _state(beat: Beat | None, now_us: int, busy: str) -> State:
+    if not beat or now_us - beat.at_us > _SILENT_US:
+        return State("Stopped", is_well=False)
+    if beat.fault:
+        return State("Fault", beat.fault, is_well=False)
+    return State(busy if now_us - beat.frame_us < _SILENT_US else "Idle")
