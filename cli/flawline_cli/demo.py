@@ -4,9 +4,11 @@ import itertools
 import shlex
 import sys
 import threading
-from contextlib import closing
+import time
+import webbrowser
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import numpy as np
 import typer
@@ -15,6 +17,7 @@ import flawline
 from flawline.drawing import annotate
 from flawline.drawn_parts import draw_part, write_labelled_parts
 from flawline.errors import FlawlineError
+from flawline.files import write_replacing
 from flawline.images import decode, encode_jpeg
 from flawline_cli.output import tally
 from flawline_cli.results import print_results
@@ -27,7 +30,11 @@ if TYPE_CHECKING:
 _PLANT = """\
 data: ./plant-data
 products:
-  flange: {model: ./flange.flawline}
+  flange:
+    model: ./flange.flawline
+    specification:
+      mm_per_pixel: 0.25
+      classes: {pit: {review: 0.15}, scratch: {review: 0.15}, stain: {review: 0.15}}  # a person decides faint ones
 lines:
   - name: line-1
     product: flange
@@ -37,13 +44,15 @@ gateway: {listen: 127.0.0.1:0}  # any free port
 """
 _DEFECTS_ON_THE_LINE = (0, 1, 2, 3, 1, 0, 0, 2)
 _COLUMNS = 4
+_MOST_PARTS = 3000  # so that a forgotten demo does not fill the disk
+_TAKT_S = 0.7
 
 
 def demo(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder.  [default: flawline-demo]")] = None,
     minutes: Annotated[float, typer.Option(metavar="M", help="To train for.")] = 1,
 ) -> None:
-    """Draw parts, train on them, run a line and show the results."""
+    """Draw parts, train on them, run a line and show it in the console."""
     from flawline.v1.inspection_pb2 import ResultFilter
     from flawline_services.index import open_index
     from flawline_services.plant import load_plant
@@ -76,10 +85,29 @@ def demo(
 
     picture = folder / "results.jpg"
     picture.write_bytes(_overview([result for result in results if result.HasField("score")], open_store(plant)))
-    print(f"\nThe pictures are in {picture}. To go on, run this and copy images into {folder / 'incoming'}:")
-    print(f"  flawline run {shlex.quote(str(folder / 'plant.yaml'))}")
+    print(f"The pictures are in {picture}.")
     if sys.stdout.isatty():
-        typer.launch(str(picture))
+        print("\n4. Keeping the line running, with its console", flush=True)
+        with suppress(KeyboardInterrupt), running_plant(plant, threading.Event()) as running:
+            print(f"The console is at {running.addresses['console']}. Ctrl-C stops the line.", flush=True)
+            threading.Thread(target=webbrowser.open, args=[running.addresses["console"]], daemon=True).start()
+            keep_feeding(folder / "incoming")
+    print(f"\nTo go on, run this, open the console that it names, and copy images into {folder / 'incoming'}:")
+    print(f"  flawline run {shlex.quote(str(folder / 'plant.yaml'))}")
+
+
+def keep_feeding(folder: Path) -> NoReturn:
+    """Mostly good parts, some bad ones, and some whose defect is too faint for the model to be sure."""
+    rng = np.random.default_rng(4)
+    for number in range(_MOST_PARTS):
+        defects = int(rng.choice(3, p=(0.8, 0.16, 0.04)))
+        good, bad = (draw_part(np.random.default_rng(1000 + number), count)[0] for count in (0, defects))
+        strength = rng.uniform(0.3, 0.6) if rng.random() < 0.4 else 1
+        picture = (good + strength * (bad.astype(float) - good)).astype(np.uint8)
+        write_replacing(folder / f"SN{10001 + number}.jpg", encode_jpeg(picture))
+        time.sleep(_TAKT_S)
+    while True:
+        time.sleep(1)
 
 
 def _unused_folder() -> Path:

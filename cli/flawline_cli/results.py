@@ -62,7 +62,9 @@ def results(
         raise FlawlineError(f"Choose one of {'--json' if as_json else '--summary'} and --csv.")
     plant = load_plant(plant_file)
     wanted = Selection(
-        *map(printable, (line, product, lot)),
+        line=printable(line),
+        product=printable(product),
+        lot=printable(lot),
         model=model and model_named(plant, product, model),
         verdict=messages.VERDICT_NUMBERS[verdict] if verdict else 0,
         label=printable(label),

@@ -66,4 +66,6 @@ def _explain(request: Request, error: Exception) -> Response:
     visit: Visit = getattr(request.state, "visit", None) or Visit(request.app.state.site, request, None)
     if status == 401 and request.method == "GET":
         return RedirectResponse(f"/sign-in?{urlencode({'next': visit.here})}", 303)
-    return visit.page("problem.html", status=status, message="There is no such page." if message == "Not Found" else message)
+    return visit.page(
+        "problem.html", status=status, message="There is no such page." if message == "Not Found" else message
+    )

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 
 from flawline.v1.notes_pb2 import Note
 from flawline.v1.results_pb2 import VERDICT_NG, VERDICT_NOT_INSPECTED, VERDICT_REVIEW, Result
@@ -19,6 +20,7 @@ from flawline_services.pulses import Beat, latest_beats
 
 SHOWN = 6  # parts that are not OK
 
+_NOT_OK = VERDICT_NG, VERDICT_REVIEW, VERDICT_NOT_INSPECTED
 _FRESH_FOR_S = 1.0
 _RECENT = 100  # parts that latency and rate are taken from
 _SILENT_US = 20_000_000
@@ -41,8 +43,8 @@ class LineNow:
     cameras: dict[str, State]
     verdicts: Counter[int]  # in this shift
     recent: list[Result]  # newest first
-    pictured: Result | None  # like the next, it lags behind where frames are slow to decode
     not_ok: list[Result]
+    pictured: list[Result]  # the latest part and then `not_ok`, or earlier ones where frames are slow to decode
     per_minute: float
 
     def latency_us(self, share: float) -> int:
@@ -54,6 +56,7 @@ class LineNow:
 @dataclass(frozen=True)
 class Now:
     at_us: int
+    position: int
     shift: Shift
     lines: dict[str, LineNow]
     alarms: list[Note]
@@ -68,46 +71,42 @@ class Board:
     def now(self) -> Now:
         with self._looking:
             if not self._last or time.monotonic() - self._looked_at > _FRESH_FOR_S:
-                at_us = time.time_ns() // 1000
-                shift = self._plant.shifts.at(at_us)
+                at_us, position = time.time_ns() // 1000, self._index.last_position()
+                now = Now(at_us, position, self._plant.shifts.at(at_us), {}, standing_alarms(self._backends))
                 beats = {(beat.line, beat.camera): beat for beat in latest_beats(self._index)}
-                lines = {line.name: self._look_at(line, beats, shift, at_us) for line in self._plant.lines}
-                self._last = Now(at_us, shift, lines, standing_alarms(self._backends))
-                self._looked_at = time.monotonic()
+                now.lines.update({line.name: self._look_at(line, beats, now) for line in self._plant.lines})
+                self._last, self._looked_at = now, time.monotonic()
             return self._last
 
-    def _look_at(self, line: Line, beats: dict[tuple[str, str], Beat], shift: Shift, now_us: int) -> LineNow:
+    def _look_at(self, line: Line, beats: dict[tuple[str, str], Beat], now: Now) -> LineNow:
         own, worker = Selection(line=line.name), beats.get((line.name, ""))
-        recent = searching.newest(self._index, own, _RECENT)
         before = self._last.lines[line.name] if self._last else None
-        if before and not (recent and self._pictures.is_rested()):
-            pictured, not_ok = before.pictured, before.not_ok
-        else:
-            pictured, not_ok = next(iter(recent), None), self._not_ok(own, recent, before)
+        recent, not_ok = self._news(own, now)
+        if before:
+            recent, not_ok = (recent + before.recent)[:_RECENT], (not_ok + before.not_ok)[:SHOWN]
+        lags = before and before.pictured and not self._pictures.is_rested()
+        this_shift = replace(own, windows=[(now.shift.since_us, now.shift.until_us)])
         return LineNow(
             line.name,
             (worker and worker.product) or line.product,
             worker.model if worker else "",
-            _state(worker, now_us, "Running"),
-            {each.name: _camera_state(each, beats.get((line.name, each.name)), now_us) for each in line.cameras},
-            counting.count_by_window(self._index, replace(own, windows=[(shift.since_us, shift.until_us)]))[0],
+            _state(worker, now.at_us, "Running"),
+            {each.name: _camera_state(each, beats.get((line.name, each.name)), now.at_us) for each in line.cameras},
+            counting.count_by_window(self._index, this_shift)[0],
             recent,
-            pictured,
             not_ok,
-            self._rate(own, recent, now_us),
+            before.pictured if before and lags else recent[:1] + not_ok,
+            self._rate(own, recent, now.at_us),
         )
 
-    def _not_ok(self, own: Selection, recent: list[Result], before: LineNow | None) -> list[Result]:
-        """The index is asked only if the recent parts do not reach back to the last look."""
-        verdicts = VERDICT_NG, VERDICT_REVIEW, VERDICT_NOT_INSPECTED
-        found = [result for result in recent if result.verdict in verdicts]
-        if before and before.pictured and before.pictured.position >= recent[-1].position:
-            found += before.not_ok
-        elif len(found) < SHOWN and len(recent) == _RECENT:
-            for verdict in verdicts:
-                found += searching.newest(self._index, replace(own, verdict=verdict), SHOWN)
-        by_position = {result.position: result for result in found}
-        return [by_position[position] for position in sorted(by_position, reverse=True)[:SHOWN]]
+    def _news(self, own: Selection, now: Now) -> tuple[list[Result], list[Result]]:
+        """The latest parts since the last look, and the latest of them that did not pass."""
+        since = partial(searching.newest, before=now.position + 1, after=self._last.position if self._last else 0)
+        recent = since(self._index, own, _RECENT)
+        not_ok = [result for result in recent if result.verdict in _NOT_OK]
+        if len(recent) == _RECENT and len(not_ok) < SHOWN:
+            not_ok = [each for verdict in _NOT_OK for each in since(self._index, replace(own, verdict=verdict), SHOWN)]
+        return recent, sorted(not_ok, key=lambda result: -result.position)[:SHOWN]
 
     def _rate(self, own: Selection, recent: list[Result], now_us: int) -> float:
         ages = [age for each in recent if (age := now_us - each.decided_at.ToMicroseconds()) < _RATE_OVER_US]

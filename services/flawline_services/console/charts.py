@@ -83,7 +83,7 @@ def yield_chart(index: Index, shifts: Shifts, selection: Selection, since_us: in
 
     total, width = sum(by_step, Counter[int]()), 100 / len(by_step)
     points = [
-        Point(*edges[n : n + 2], n * width, (n + 1) * width, verdicts, share, *limits)
+        Point(edges[n], edges[n + 1], n * width, (n + 1) * width, verdicts, share, *limits)
         for n, verdicts in enumerate(by_step)
         if (share := yield_of(verdicts)) is not None
         for limits in [control_limits(yield_of(total) or 0, verdicts.total())]

@@ -15,7 +15,6 @@ from flawline_services.plant.shifts import Shifts
 from flawline_services.summary import NOTHING, is_override, percent, yield_of
 
 
-
 def templates_for(shifts: Shifts) -> Environment:
     def clock(moment: Timestamp | datetime | str | int, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
         if isinstance(moment, Timestamp):

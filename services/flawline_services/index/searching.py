@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from itertools import islice
 
-from sqlalchemy import ColumnElement, exists, func, select
+from sqlalchemy import ColumnElement, Row, exists, func, select
 
 from flawline.v1.results_pb2 import Result
 from flawline_services.index.deriving import MINUTE_US
@@ -12,19 +12,22 @@ from flawline_services.index.selection import Selection
 from flawline_services.index.tables import classes, minutes, results, reviews
 
 _END = 2**62
-_STRETCHES = 64  # asked for at a time
+_JUST_READ = 5000  # of the newest results, which is quicker than asking the tallies and mostly enough
+_GAP = 1000  # results that are quicker to read past than to skip with another query
+_FEWEST_TALLIES = 64  # to ask for at once
 _PAGE = 1000
 
 
-def newest(index: Index, selection: Selection, count: int, before: int = 0, unreviewed: bool = False) -> list[Result]:
-    """Newest first, below the position `before` if there is one."""
-    return list(islice(newest_first(index, selection, before, unreviewed, count), count))
+def newest(index: Index, selection: Selection, count: int, before: int = 0, after: int = 0) -> list[Result]:
+    """Newest first, and between two positions if they are given."""
+    return list(islice(newest_first(index, selection, before, after, page=count), count))
 
 
 def newest_first(
-    index: Index, selection: Selection, before: int = 0, unreviewed: bool = False, page: int = _PAGE
+    index: Index, selection: Selection, before: int = 0, after: int = 0, unreviewed: bool = False, page: int = _PAGE
 ) -> Iterator[Result]:
-    for stretch in _stretches(index, selection, before or _END):
+    positions = range(after + 1, before or index.last_position() + 1)
+    for stretch in _stretches(index, selection, positions, max(page, _FEWEST_TALLIES)):
         yield from _read(index, selection, stretch[::-1], page, unreviewed)
 
 
@@ -77,23 +80,26 @@ def reviews_of(index: Index, found: list[Result]) -> dict[int, int]:
         return dict(connection.execute(query).all())
 
 
-def _stretches(index: Index, selection: Selection, before: int) -> Iterator[range]:
-    """Positions, from the newest down, between which nothing is selected."""
-    if selection.part_id:
-        yield range(1, before)
-        return
-    while True:
-        ends = []
+def _stretches(index: Index, selection: Selection, positions: range, at_once: int) -> Iterator[range]:
+    """Those of the positions that may be selected, from the newest down."""
+    yield (stretch := positions if selection.part_id else positions[-_JUST_READ:])
+    while (before := stretch.start) > positions.start:
+        ends: list[Row[int, int]] = []
         with index.engine.connect() as connection:
             for table, where in selection.among_tallies():
                 query = select(table.c.last_position, table.c.first_position).where(*where)
                 query = query.where(table.c.label == selection.label, table.c.first_position < before)
-                ends += connection.execute(query.order_by(table.c.last_position.desc()).limit(_STRETCHES)).all()
-        for last, first in sorted(ends, reverse=True)[:_STRETCHES]:
-            if first < before:
-                yield range(first, min(last + 1, before))
-                before = first
-        if len(ends) < _STRETCHES:
+                ends += connection.execute(query.order_by(table.c.last_position.desc()).limit(at_once)).all()
+        stretch = range(before, before)
+        for last, first in sorted(ends, reverse=True)[:at_once]:
+            if last < positions.start:
+                break
+            if last < stretch.start - _GAP:
+                yield stretch
+                stretch = range(last, last + 1)
+            stretch = range(max(min(first, stretch.start), positions.start), stretch.stop)
+        yield stretch
+        if len(ends) < at_once or stretch.start == before:
             return
 
 
@@ -105,7 +111,7 @@ def _read(index: Index, selection: Selection, positions: range, page: int, unrev
     query = select(results.c.message).where(*where).order_by(position if positions.step > 0 else position.desc())
     while positions:
         with index.engine.connect() as connection:
-            between = position.between(*sorted((positions[0], positions[-1])))
+            between = position.between(min(positions[0], positions[-1]), max(positions[0], positions[-1]))
             found = [Result.FromString(message) for message in connection.scalars(query.where(between).limit(page))]
         yield from (each for each in found if selection.window_of(each.decided_at.ToMicroseconds()) is not None)
         if len(found) < page:

@@ -44,7 +44,9 @@ def models(visit: Visitor, product: Text = "") -> Response:
 def gate_report(visit: Visitor, product: Text, version: Text) -> Response:
     registry = visit.site.registry(visit.product(product))
     try:
-        return HTMLResponse(registry.gate_page(registry.version(version).model), 200, {"content-security-policy": _SANDBOX})
+        return HTMLResponse(
+            registry.gate_page(registry.version(version).model), 200, {"content-security-policy": _SANDBOX}
+        )
     except KeyError:
         raise HTTPException(404, "That version has not been through the gate.") from None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from fastapi import APIRouter, Response
@@ -61,17 +61,22 @@ class Turn:
 
 @router.get("/review")
 def queue(
-    visit: Visitor, queue: Queue = "waiting", line: Text = "", product: Text = "", past: Position = 0, done: Position = 0
+    visit: Visitor,
+    queue: Queue = "waiting",
+    line: Text = "",
+    product: Text = "",
+    past: Position = 0,
+    done: Position = 0,
 ) -> Response:
     index, selection = visit.site.index, Selection(line=line, product=product, lines=visit.viewer.lines)
-    waiting = replace(selection, verdict=VERDICT_REVIEW)
+    waiting, rejects = (replace(selection, verdict=verdict) for verdict in (VERDICT_REVIEW, VERDICT_NG))
     if queue == "labels":
         turn = _worth_labelling(visit, visit.product(product or next(iter(visit.products), "")), past, done)
     else:
         if queue == "waiting":
             result = searching.oldest(index, waiting, past, unreviewed=True)
         else:
-            result = next(searching.newest_first(index, replace(selection, verdict=VERDICT_NG), past, True, 1), None)
+            result = next(searching.newest_first(index, rejects, past, unreviewed=True, page=1), None)
         onward = visit.link(past=result.position) if result else ""
         turn = Turn(result, onward, onward)
     left = counting.count_parts(index, waiting) - counting.count_reviews(index, waiting).total()
@@ -127,7 +132,7 @@ def _worth_labelling(visit: Visit, product: str, skipped: int, done: int) -> Tur
     return Turn(chosen.result, visit.link(done=done + 1), visit.link(done=done + 1, past=skipped + 1), chosen.why)
 
 
-def _page(visit: Visit, turn: Turn, **queue: object) -> Response:
+def _page(visit: Visit, turn: Turn, **queue: Any) -> Response:
     site, result = visit.site, turn.result
     if not result:
         return visit.page("review.html", turn=turn, **queue)
