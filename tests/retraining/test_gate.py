@@ -99,8 +99,8 @@ def test_a_pinned_part_that_cannot_be_replayed_stops_the_candidate(gate, model):
         ("aaaaaaaa", "NNNNNNNN", "OOOONNNN", []),
         ("aaaaaaaa", "NNNNNNNN", "OOOOONNN", ["Escapes", "Escapes with a"]),
         ("aaaaabbbbbb", "NNNNNOOOOOO", "OOOOONNNNNN", ["Escapes with a"]),
-        ("......", "OOOOOO", "NNNNNO", ["Overkill", "Good parts held back"]),
-        ("......", "OOOOOO", "RRRRRR", ["Good parts held back"]),
+        ("......", "OOOOOO", "NNNNNO", ["Overkill", "Not passed"]),
+        ("......", "OOOOOO", "RRRRRR", ["Not passed"]),
     ],
 )
 def test_a_significant_rise_refuses_and_any_rise_is_reported(truth, live, candidate, reasons):

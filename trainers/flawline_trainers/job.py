@@ -2,13 +2,16 @@
 
 import math
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from flawline.data.dataset import Sample
+from flawline.evaluation.calibration import recalibrated
 from flawline.modelfile import ModelFile
 from flawline.recipes.base import Net
 from flawline.training import warm_start
@@ -20,7 +23,7 @@ from flawline.training.sampler import Sampler
 from flawline.training.train import finish, reserving_time, validation_within
 from flawline.training.validation import Validation
 from flawline_services.label_folders import fetch
-from flawline_services.labels import Labels
+from flawline_services.labels import Label, Labels
 from flawline_services.names import slug
 from flawline_services.plant import Plant
 from flawline_services.store import open_store
@@ -46,9 +49,7 @@ class Job:
         return warm_start.widened(self.live, len(self.lesson.classes) - len(self.live.card.classes))
 
     def validation(self, budget: Budget) -> Validation:
-        labels, preprocessing = Labels(open_store(self.plant), self.product), self.live.card.preprocessing
-        with tempfile.TemporaryDirectory(prefix="flawline-retraining-") as folder:
-            samples = fetch(labels, self.lesson.held_out, Path(folder), preprocessing)
+        with self._fetched(self.lesson.held_out) as samples:
             return validation_within(budget, samples, self._plan())
 
     def train(
@@ -74,8 +75,7 @@ class Job:
                 report(progress)
 
         validate = reserving_time(validation, budget, budget.reserve) if validation else _not_validating
-        with tempfile.TemporaryDirectory(prefix="flawline-retraining-") as folder:
-            share = fetch(Labels(store, self.product), every[rank::workers] or every, Path(folder), card.preprocessing)
+        with self._fetched(every[rank::workers] or every) as share:
             sampler = Sampler(share, self._plan(), recipe, self.seed * workers + rank)
             fitted = fit(self.net().to(device), recipe, sampler, validate, budget, tell, crew)
         return replace(fitted, images_seen=fitted.images_seen * workers)
@@ -97,6 +97,19 @@ class Job:
         }
         card = replace(card, metrics=metrics, training_data=data_version)
         return finish(fitted.net, card, validation, Budget(math.inf), self.live.graph.precision)
+
+    def calibrated(self, candidate: ModelFile) -> ModelFile:
+        """To the live model's budgets of escapes and overkill, if it has any. Raises UnsupportedTargetError."""
+        if "calibration" not in self.live.card.metrics:
+            return candidate
+        with self._fetched(self.lesson.held_out) as samples:
+            return recalibrated(candidate, self.live.card, samples)
+
+    @contextmanager
+    def _fetched(self, chosen: Sequence[Label]) -> Iterator[list[Sample]]:
+        labels = Labels(open_store(self.plant), self.product)
+        with tempfile.TemporaryDirectory(prefix="flawline-retraining-") as folder:
+            yield fetch(labels, chosen, Path(folder), self.live.card.preprocessing)
 
     def _plan(self) -> Plan:
         samples, card = [label.sample() for label in self.lesson.training], self.live.card

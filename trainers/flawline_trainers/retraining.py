@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from flawline.errors import FlawlineError
+from flawline.evaluation.calibration import UnsupportedTargetError
 from flawline.modelfile import ModelFile
 from flawline.training.budget import Budget
 from flawline.training.memory import Memory
@@ -65,10 +66,15 @@ def retrain(
         name = f"{datetime.now(UTC):%Y-%m-%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
         job = Job(plant, product, name, live, lesson, seed=len(versions))
         _announce(job, records)
-        candidate = _train(job, data_version, budget, report)
+        candidate, unmet = _train(job, data_version, budget, report), None
+        try:
+            candidate = job.calibrated(candidate)
+        except UnsupportedTargetError as error:
+            unmet = f"It cannot be calibrated as the live model is. {error}"
 
         registry.keep(candidate)
         gate = compare(bench, before, bench.run(candidate.hash))
+        gate.reasons += [unmet] if unmet else []
         page = render_page(bench, gate, records.store, data_version)
         curves = Curves(records.store, job.folder("runs"))
         figures = {f"test/{name}": pair[1] for name, pair in gate.scores.items()}
@@ -95,7 +101,7 @@ def _require_news(
 
 
 def _require_detector(live: ModelFile, product: str) -> None:
-    if live.card.recipe == "anomaly":
+    if live.card.is_anomaly:
         raise FlawlineError(
             f'The live model of "{product}" has learnt from good parts only, and cannot be taught defects. Train a '
             "model from the labels instead: `flawline labels export`, `flawline train`, and `flawline models promote` "

@@ -133,7 +133,7 @@ def check_verdicts(comparison: Comparison, parts: Sequence[Part]) -> None:
             comparison.unmeasured.append(f"Escapes with {label}: too few bad parts to show a rise ({sum(among)}).")
     count("Overkill", good, lambda verdict: verdict == VERDICT_NG, "good parts")
     # Or a model that sends every part to REVIEW would have neither escapes nor overkill.
-    count("Good parts held back", good, lambda verdict: verdict != VERDICT_OK, "are not OK")
+    count("Not passed", good, lambda verdict: verdict != VERDICT_OK, "good parts")
     for name, among in (("Escapes", bad), ("Overkill", good)):
         if sum(among) < FEWEST_PARTS:
             kind = "bad" if among is bad else "good"
