@@ -36,7 +36,8 @@ class Spool:
     def put(self, frames: Sequence[Frame]) -> None:
         if not self._files:
             try:
-                return self._send(frames, _PATIENCE_S)
+                self._send(frames, _PATIENCE_S)
+                return
             except Exception as error:
                 log.warning("Kafka does not take frames (%s). They wait in %s.", describe(error), self._folder)
         batch = FrameBatch(frames=frames)
@@ -51,7 +52,6 @@ class Spool:
             self._files.append(file)
             self._bytes += batch.ByteSize()
             self._changed.notify_all()
-        return None
 
     def close(self) -> None:
         """What is left is sent after the next start."""

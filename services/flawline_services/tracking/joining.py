@@ -14,6 +14,8 @@ from flawline_services.tracking.views import judge_together, result_of, worst_fi
 MAX_OPEN_PARTS = 5000
 LATE_FOR_S = 60.0  # a missing view that is captured later than this after the verdict shows the part's next attempt
 
+_REMEMBERED_S = 3600.0  # a late view may have been queued for long
+
 
 class Joiner:
     """Works on a response's state, and adds the parts that it finishes."""
@@ -26,7 +28,8 @@ class Joiner:
 
     def add(self, part_id: str, lot: str, view: View, setup: Setup) -> None:
         if self._is_late(part_id, view):
-            return self._note_late(part_id, view, setup)
+            self._note_late(part_id, view, setup)
+            return
         if part_id in self._open and any(seen.camera == view.camera for seen in self._open[part_id].views):
             self._close(part_id)  # the serial has come round again
         if part_id not in self._open:
@@ -37,7 +40,6 @@ class Joiner:
         self._response.joined[view.frame_id] = part.views[0].frame_id
         if not self._missing(part):
             self._close(part_id)
-        return None
 
     def close_overdue(self) -> None:
         """Before a batch: a view that comes after the deadline is late. What was seen in time stands."""
@@ -53,9 +55,9 @@ class Joiner:
         if len(self._open) > MAX_OPEN_PARTS:
             for part_id in _oldest_first(self._response.state)[:-MAX_OPEN_PARTS]:
                 self._close(part_id)
-        if len(self._incomplete) > MAX_OPEN_PARTS:
-            by_age = sorted(self._incomplete, key=lambda part_id: _seconds(self._incomplete[part_id].closed_at))
-            for part_id in by_age[: -MAX_OPEN_PARTS // 2]:
+        by_age = sorted((_seconds(part.closed_at), part_id) for part_id, part in self._incomplete.items())
+        for place, (closed_at, part_id) in enumerate(by_age):
+            if closed_at < _seconds(self._now) - _REMEMBERED_S or place < len(by_age) - MAX_OPEN_PARTS:
                 del self._incomplete[part_id]
 
     def _missing(self, part: OpenPart) -> list[str]:
