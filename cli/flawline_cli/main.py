@@ -13,6 +13,7 @@ import typer
 
 from flawline.errors import FlawlineError
 from flawline_cli import (
+    calibrating,
     data,
     demo,
     inspecting,
@@ -38,6 +39,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(demo.demo)
 app.command()(training.train)
 app.command("eval")(training.evaluate)
+app.command()(calibrating.calibrate)
 app.command()(training.export)
 app.command()(inspecting.inspect)
 app.command()(plant.check)

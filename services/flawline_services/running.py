@@ -10,6 +10,7 @@ from enum import StrEnum
 from flawline.errors import FlawlineError
 from flawline.v1.inspection_pb2 import ResultFilter
 from flawline_services.backends import Backends, open_backends
+from flawline_services.console import running_console
 from flawline_services.gateway import running_gateway
 from flawline_services.health import running_health
 from flawline_services.ingest import check_source, ingest
@@ -107,6 +108,8 @@ def running_plant(
             running.models = _start_inspection(plant, backends, stack)
         if Service.GATEWAY in services:
             running.addresses["gateway"] = stack.enter_context(running_gateway(plant, backends))
+        if Service.CONSOLE in services:
+            running.addresses["console"] = stack.enter_context(running_console(plant, backends))
         if Service.UPKEEP in services:
             stack.enter_context(running_health(plant, backends, until_idle))
             stack.enter_context(running_retention(plant, backends))

@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from flawline.preprocessing import Preprocessing
 from flawline.v1.frames_pb2 import Frame
 from flawline.v1.results_pb2 import VERDICT_NOT_INSPECTED, Result
@@ -25,8 +27,7 @@ from flawline_services.setups import Changeovers, LiveSetups, split_by_setup
 from flawline_services.shelf import Shelf
 from flawline_services.stages import Stages
 from flawline_services.store import StoreFullError
-from flawline_services.tracking import open_views
-from flawline_services.tracking.joining import overdue
+from flawline_services.tracking import has_overdue, open_views
 
 BATCH_PIXELS = 32_000_000
 
@@ -151,9 +152,9 @@ class LineWorker:
 
     def _has_given_up(self) -> bool:
         """On some part's missing views. Without a deadline, a view that waits on the bus is not missing."""
-        request = TrackRequest()
-        request.now.GetCurrentTime()
-        if not overdue(self._line, self._state, request.now):
+        now = Timestamp()
+        now.GetCurrentTime()
+        if not has_overdue(self._line, self._state, now):
             return False
         return bool(self._line.deadline_ms) or not self._bus.backlog(self._line.name)
 

@@ -137,6 +137,9 @@ class Plant(Section):
             if line.product not in self.products:
                 hint = suggest(line.product, self.products)
                 raise PlacedError(f'there is no product "{line.product}". {hint}', "lines", i, "product")
+            if line.parts and line.parts.find == "model" and not self.products[line.product].good_classes:
+                message = 'with find: model, the product needs "good_classes": the classes of the parts that pass'
+                raise PlacedError(message, "lines", i, "parts", "find")
             for j, camera in enumerate(line.cameras):
                 if isinstance(camera.source, Path) and self.data.resolve().is_relative_to(camera.source.resolve()):
                     message = "this folder holds `data`, so the evidence would be inspected again; move one of them"
