@@ -26,7 +26,7 @@ class Settings:
 
     backbone: str = "resnet18.tv_in1k"
     pretrained: bool = True
-    depth: Annotated[int, Field(ge=1)] = 4  # the most blocks that a stage of a MobileNet keeps
+    depth: Annotated[int, Field(ge=2)] = 4  # the most blocks that a stage of a MobileNet keeps
     bank: Annotated[int, Field(ge=16, le=16384)] = 1024  # the cells of good parts that are remembered
 
 

@@ -30,7 +30,7 @@ class Recipe(ABC):
 
     backbone: str = "mobilenetv4_conv_small.e2400_r224_in1k"  # timm's name
     pretrained: bool = True
-    depth: Annotated[int, Field(ge=1)] = 4  # the most blocks that a stage of a MobileNet keeps
+    depth: Annotated[int, Field(ge=2)] = 4  # the most blocks that a stage of a MobileNet keeps
     width: Width = 48  # of the neck
     rotated: bool = False  # if the labels are
 
