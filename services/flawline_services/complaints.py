@@ -109,7 +109,7 @@ def investigate(plant: Plant, records: Records, judge: Judge, result: Result, ve
 
 def pin(records: Records, result: Result, by: str, reason: str) -> None:
     """Every later model must catch this part to pass the gate, and retention spares its pictures."""
-    seen = [view for view in result.views if view.verdict != VERDICT_NOT_INSPECTED]
+    seen = [view for view in result.views if view.verdict != VERDICT_NOT_INSPECTED and view.image.key]
     if not seen:
         raise FlawlineError(f"{result.part_id} cannot be pinned: no model could catch it ({result.reason}).")
     try:

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import cv2
 
@@ -50,6 +51,7 @@ class IdleReplayer(Judge):
         child, self._child = self._child, None
         if child:
             child[0].kill()  # and no waiting for it: on a busy machine it may not get the time to die
+        multiprocessing.active_children()  # which buries those that have
 
     def _start(self) -> tuple[multiprocessing.process.BaseProcess, Connection]:
         context = multiprocessing.get_context("spawn")
@@ -61,7 +63,6 @@ class IdleReplayer(Judge):
 
 
 def _yield_to_the_lines() -> None:
-    """For the calling thread, and those that it starts from now on."""
     with suppress(OSError):  # some sandboxes refuse
         if sys.platform == "win32":
             from ctypes import windll
@@ -70,7 +71,8 @@ def _yield_to_the_lines() -> None:
         else:
             os.nice(19)
         if sys.platform == "linux":  # which, unlike nice, also gives way at once when a line's thread wakes
-            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+            for thread in Path("/proc/self/task").iterdir():
+                os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))
 
 
 def _serve(plant: Plant, pipe: Connection) -> None:

@@ -20,6 +20,7 @@ from flawline_services.index.tables import results as results_table
 from flawline_services.plant import Camera, Plant
 from flawline_services.shelf import Shelf, setup_of
 from flawline_services.stages import Detect, Preprocess
+from flawline_services.tracking.rejudging import judge_belt_part
 from flawline_services.tracking.views import judge_together, result_of, view_of, worst_first
 
 _BATCH_PIXELS = 8_000_000
@@ -78,7 +79,7 @@ class Replayer(Judge):
 
     def _read(self, result: Result) -> _Part | FlawlineError:
         frames = {}
-        for view in filter(_was_seen, result.views):
+        for view in _seen_views(result):
             frame = frames[view.frame_id] = Frame(frame_id=view.frame_id, camera=view.camera, bit_depth=view.bit_depth)
             frame.captured_at.CopyFrom(view.captured_at)
             if camera := self._camera_of_version_1(result):
@@ -93,18 +94,17 @@ class Replayer(Judge):
         return self._detect(self._preprocess(setup, FrameBatch(frames=frames))).frames
 
     def _judge(self, part: _Part, findings: dict[str, Findings], setup: Setup, alone: bool) -> Result:
-        result, specification, views = part.result, self._shelf.specification(setup), []
-        for view in result.views:
-            if not _was_seen(view):
-                views.append(view)
-                continue
-            found = messages.unpack_findings(findings[view.frame_id])
-            if not alone and isinstance(found, Detections):
-                found = self._new_since_last_frame(found, result, findings, setup, specification)
-            judged = view_of(
-                part.frames[view.frame_id], findings[view.frame_id], specification.judge(found, view.camera)
-            )
-            views.append(_rejudged(view, judged))
+        result, specification = part.result, self._shelf.specification(setup)
+        if _is_of_a_belt(result):
+            return _judge_on_belt(result, findings, setup, specification)
+        views = list(result.views)
+        for place, view in enumerate(views):
+            if frame := part.frames.get(view.frame_id):
+                found = messages.unpack_findings(findings[view.frame_id])
+                if not alone and isinstance(found, Detections):
+                    found = self._new_since_last_frame(found, result, findings, setup, specification)
+                judged = view_of(frame, findings[view.frame_id], specification.judge(found, view.camera))
+                views[place] = _rejudged(view, judged)
         replayed = result_of(result.result_id, result.part_id, result.lot, worst_first(views), setup)
         if len(views) > 1 or result.missing_cameras:
             judge_together(replayed, specification, result.missing_cameras)
@@ -144,8 +144,26 @@ class Replayer(Judge):
         return None if result.specification else self._cameras.get((result.line, result.camera))
 
 
-def _was_seen(view: View) -> bool:
-    return view.verdict != VERDICT_NOT_INSPECTED or bool(view.width)
+def _is_of_a_belt(result: Result) -> bool:
+    """Any other part has the id of one of its frames."""
+    return all(view.frame_id != result.result_id for view in result.views)
+
+
+def _seen_views(result: Result) -> list[View]:
+    if _is_of_a_belt(result):  # without a region, it is the record of a gap
+        return [view for view in result.views if view.HasField("region")]
+    return [view for view in result.views if view.verdict != VERDICT_NOT_INSPECTED or view.width]
+
+
+def _judge_on_belt(result: Result, findings: dict[str, Findings], setup: Setup, specification: Specification) -> Result:
+    replayed = Result.FromString(result.SerializeToString())
+    if found := [messages.unpack_findings(findings[view.frame_id]) for view in _seen_views(result)]:
+        judge_belt_part(replayed, found, specification)
+    replayed.model, replayed.anomaly_model = setup.model, setup.anomaly_model
+    replayed.specification, replayed.late = setup.specification, False
+    for judged in (replayed, *replayed.views):
+        judged.ClearField("annotated")
+    return replayed
 
 
 def _rejudged(recorded: View, judged: View) -> View:

@@ -4,16 +4,18 @@ import numpy as np
 import pytest
 
 from flawline import FlawlineError
+from flawline.belts.drawn import DrawnBelt, Piece, Placed
 from flawline.drawn_parts import draw_part
 from flawline.images import decode, encode_png
 from flawline.v1.frames_pb2 import Seam
 from flawline.v1.results_pb2 import VERDICT_NG, VERDICT_NOT_INSPECTED, VERDICT_OK
+from flawline.video import writing_video
 from flawline_services import messages
 from flawline_services.backends import open_backends
 from flawline_services.registry import Registry
 from flawline_services.replaying import Replayer, is_reproduced
 from flawline_services.shelf import setup_of
-from tests.helpers import flanges, wait_for, worker_of
+from tests.helpers import flanges, run_until_idle, wait_for, worker_of
 from tests.recorded import frame, lax, pictures, plant_with, results_of
 
 NEW_SINCE_VERSION_1 = ("lot", "specification", "anomaly_model", "deadline_at", "late", "stage_ms", "views")
@@ -96,6 +98,26 @@ def test_a_defect_on_a_line_scan_seam_stays_with_the_frame_before_in_both_format
         for result in map(as_version_1, results):
             assert not (result.views[0].bit_depth or result.views[0].shared_rows)
             assert judged(replayer.judge(result, setup_of(result)))[:5] == judged(result)[:5]
+
+
+def test_parts_that_share_the_frames_of_a_belt(tmp_path, model):
+    rng = np.random.default_rng(3)
+    parts = [Placed(Piece.flange(rng, count), -900 - 300 * n, 20) for n, count in enumerate([0, 2, 0, 1])]
+    with writing_video(tmp_path / "belt.mp4", 30) as write:
+        for picture in map(DrawnBelt(parts, (640, 300)).frame, range(0, 2500, 30)):
+            write(picture)
+    belt = "cameras: [{name: top, source: ./belt.mp4}], parts: {find: background, count_line: [[320, 0], [320, 300]]}"
+    run_until_idle(plant := plant_with(tmp_path, model.file, line=belt))
+    with open_backends(plant) as backends:
+        results = assert_replays_exactly(plant, backends)
+        assert [result.verdict for result in results] == [VERDICT_OK, VERDICT_NG] * 2
+        other = by_lax_model(plant, backends, model, results[1])
+        assert (other.verdict, other.model) == (VERDICT_OK, lax(model).hash)
+        gap = results[0]
+        gap.verdict = gap.views[0].verdict = VERDICT_NOT_INSPECTED
+        del gap.views[1:]
+        gap.views[0].ClearField("region")
+        assert by_lax_model(plant, backends, model, gap).verdict == VERDICT_NOT_INSPECTED
 
 
 def test_a_late_part_shows_what_it_would_have_been_and_a_lost_picture_fails_alone(tmp_path, model, good, bad):

@@ -5,19 +5,23 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from flawline.v1.notes_pb2 import Expiry, Note
-from flawline.v1.results_pb2 import Verdict
+from flawline.v1.results_pb2 import VERDICT_OK, Verdict
 from flawline_services.backends import Records
 from flawline_services.complaints import is_pinned
 from flawline_services.expired import KEPT, kept_key, receipt_key
 from flawline_services.messages import VERDICT_NUMBERS
 from flawline_services.plant import Plant
 from flawline_services.retention.ledger import Ledger, Need
+from flawline_services.retention.strays import sweep_strays
 from flawline_services.store import Store, StoreFullError
 from flawline_services.tracking import open_views
 
 
-def sweep(plant: Plant, records: Records, now: datetime) -> Iterator[Collection[str]]:
-    """Yields after each small step, with the keys that it has changed."""
+def sweep(plant: Plant, records: Records, now: datetime, idle_belts: Collection[str] = ()) -> Iterator[Collection[str]]:
+    """Yields after each small step, with the keys that it has changed.
+
+    `idle_belts` are the lines with a belt that have just had no frame waiting on the bus.
+    """
     cutoffs: dict[int, int] = {
         VERDICT_NUMBERS[verdict]: round((now - timedelta(days)).timestamp() * 1e6)
         for verdict, days in plant.retention.days.items()
@@ -41,6 +45,8 @@ def sweep(plant: Plant, records: Records, now: datetime) -> Iterator[Collection[
             for need in done:
                 reached[need.verdict] = max(reached.get(need.verdict, 0), need.position)
             yield {key for need in done for key in (need.key, kept_key(need.key, 0))}
+    for line in idle_belts if VERDICT_OK in cutoffs else ():
+        yield from sweep_strays(records, line, cutoffs[VERDICT_OK], awaited)
     with suppress(StoreFullError):
         records.notes.add(*(Note(expiry=Expiry(verdict=each, position=last)) for each, last in reached.items()))
 

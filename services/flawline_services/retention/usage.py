@@ -37,6 +37,14 @@ def written_bytes(index: Index, since: datetime, of_results: bool) -> int:
     return _sum(index, usage.c.most_bytes, recent, is_results if of_results else ~is_results)
 
 
+def folders(index: Index, prefix: str, hours: range) -> list[tuple[int, str]]:
+    """Those that hold something, oldest first, each after its hour."""
+    query = select(usage.c.hour, usage.c.folder).where(usage.c.hour.between(hours.start, hours.stop - 1))
+    with index.engine.connect() as connection:
+        found = connection.execute(query.where(usage.c.bytes > 0).order_by(usage.c.hour))
+        return [(hour, folder) for hour, folder in found if folder.startswith(prefix)]
+
+
 def survey(records: Records, now: datetime) -> Iterator[None]:
     """List the whole store, which also finds models, labels and what people have deleted. Yields after each step."""
     with records.index.engine.connect() as connection:
