@@ -100,9 +100,9 @@ def keep_feeding(folder: Path) -> NoReturn:
     """Mostly good parts, some bad ones, and some whose defect is too faint for the model to be sure."""
     rng = np.random.default_rng(4)
     for number in range(_MOST_PARTS):
-        defects = int(rng.choice(3, p=(0.8, 0.16, 0.04)))
+        defects = int(rng.choice(3, p=(0.91, 0.06, 0.03)))
         good, bad = (draw_part(np.random.default_rng(1000 + number), count)[0] for count in (0, defects))
-        strength = rng.uniform(0.3, 0.6) if rng.random() < 0.4 else 1
+        strength = rng.uniform(0.2, 0.45) if rng.random() < 0.5 else 1
         picture = (good + strength * (bad.astype(float) - good)).astype(np.uint8)
         write_replacing(folder / f"SN{10001 + number}.jpg", encode_jpeg(picture))
         time.sleep(_TAKT_S)

@@ -11,7 +11,6 @@ from anyio import to_thread
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse, RedirectResponse
-from sqlalchemy.exc import DBAPIError
 from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
 
@@ -45,7 +44,7 @@ def create_app(plant: Plant, backends: Backends, port: int) -> Guards:
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for page in (lines, quality, search, parts, review, models, complaints, storage, sign_in):
         app.include_router(page.router)
-    for kind in (HTTPException, RequestValidationError, FlawlineError, DBAPIError, Exception):
+    for kind in (HTTPException, RequestValidationError, FlawlineError, Exception):
         app.add_exception_handler(kind, _explain)
     return Guards(app, plant.console)
 
@@ -60,7 +59,8 @@ def _explain(request: Request, error: Exception) -> Response:
         status, message = 400, str(error)
     else:
         log.warning("The console could not answer %r: %s", request.url.path, describe(error))
-        status, message = 503, "The index or the store did not answer as expected. The log of `flawline run` says more."
+        log.debug("In full:", exc_info=error)
+        status, message = 503, "The console cannot answer; its index or store may be away. The server's log says more."
     if "text/html" not in request.headers.get("accept", ""):
         return PlainTextResponse(message, status)
     visit: Visit = getattr(request.state, "visit", None) or Visit(request.app.state.site, request, None)

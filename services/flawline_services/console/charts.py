@@ -89,8 +89,9 @@ def yield_chart(index: Index, shifts: Shifts, selection: Selection, since_us: in
         for limits in [control_limits(yield_of(total) or 0, verdicts.total())]
     ]
     pattern = "%H:%M" if minutes < 60 else "%d %b %H:%M" if minutes < 24 * 60 else "%d %b"
-    every = math.ceil(len(by_step) / 6)
-    times = [(n * width, f"{shifts.clock(edges[n]):{pattern}}") for n in range(every > 1, len(by_step), every)]
+    every = next(every for every in (1, 2, 6, 12) if len(by_step) <= 7 * every)
+    named = [n for n in range(len(by_step)) if edges[n] in round_times and (first + n) % every == 0]
+    times = [(n * width, f"{shifts.clock(edges[n]):{pattern}}") for n in named or [0]]
     return YieldChart(_STEPS[minutes], points, total, times)
 
 

@@ -1,6 +1,7 @@
 """The filters of the Quality and Search pages, as a query string gives them."""
 
 from datetime import datetime
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
 from fastapi import Query
@@ -9,6 +10,7 @@ from pydantic import BaseModel, Field, model_validator
 from flawline.errors import FlawlineError
 from flawline.verdicts import Verdict
 from flawline_services.console.visits import Position, Text, Visit
+from flawline_services.index import searching
 from flawline_services.index.selection import FOREVER, Selection, Window
 from flawline_services.messages import VERDICT_NUMBERS
 
@@ -52,10 +54,23 @@ class Filters(BaseModel):
             model=self.model,
             verdict=VERDICT_NUMBERS[self.verdict] if self.verdict else 0,
             label=self.label,
-            part_id=self.serial,
+            part_id=resolve_serial(visit, self.serial)[0],
             lines=visit.viewer.lines,
             windows=visit.site.plant.shifts.windows(self.shift, *window) if self.shift else [window],
         )
+
+
+def resolve_serial(visit: Visit, typed: str) -> tuple[str, list[str]]:
+    """The serial that is meant, and others that begin like it. For a part that was a file, its name will do."""
+    if not typed:
+        return "", []
+    folders = {f"{camera.name}/" for line in visit.lines for camera in line.cameras}
+    index, lines = visit.site.index, visit.viewer.lines
+    like = [
+        each for start in ["", *sorted(folders)] for each in searching.serials_from(index, start + typed, 20, lines)
+    ]
+    files = [each for each in like if typed in (PurePosixPath(each).name, PurePosixPath(each).stem)]
+    return files[0] if typed not in like and len(files) == 1 else typed, like
 
 
 Asked = Annotated[Filters, Query()]

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from flawline.drawing import class_colour, draw
+from flawline.drawing import class_colour
 from flawline.errors import FlawlineError
-from flawline.geometry import enclosing_box
 from flawline.images import Pixels, decode, encode_jpeg, encode_png, read_header
 from flawline.preprocessing import Preprocessing, resize
 from flawline.v1.results_pb2 import VERDICT_NOT_INSPECTED, Result, View
@@ -123,11 +122,14 @@ class Pictures:
             pixels = pixels[origin[1] : bottom, origin[0] : right]
         scale = PREVIEW / max(pixels.shape[:2])
         picture = self._to_8_bits(resize(pixels, scale), result, view)
-        defects = [] if plain else view.defects
-        outlines = [(np.array([(each.x, each.y) for each in defect.polygon]) - origin) * scale for defect in defects]
-        boxes = np.reshape([enclosing_box(outline) for outline in outlines], (-1, 5))
-        labels = [defect.label for defect in defects]
-        return draw(picture, boxes, labels, list(map(class_colour, labels))) if labels else picture
+        if picture.ndim == 2 and view.defects and not plain:
+            picture = cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB)
+        for defect in () if plain else reversed(view.defects):  # boldly, to show in a thumbnail and across the hall
+            corners = (np.array([(corner.x, corner.y) for corner in defect.polygon]) - origin) * scale
+            around = [(corners + 8 * np.sign(corners - corners.mean(axis=0))).round().astype(np.int32)]
+            for colour, thickness in (((0, 0, 0), 11), (class_colour(defect.label), 6)):
+                cv2.polylines(picture, around, True, colour, thickness, cv2.LINE_AA)
+        return picture
 
     def _read(self, view: View) -> bytes:
         if not view.image.key:

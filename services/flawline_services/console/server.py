@@ -90,7 +90,7 @@ def _server(
         http="h11",  # which limits the size of a request's head
         ws="none",
         log_config=None,
-        log_level=logging.ERROR,
+        log_level=logging.CRITICAL,  # the app says in one line why a request failed
         access_log=False,
         proxy_headers=False,
         server_header=False,

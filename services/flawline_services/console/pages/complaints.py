@@ -11,6 +11,7 @@ from flawline.v1.results_pb2 import Result
 from flawline_services.complaint_report import render_report
 from flawline_services.complaint_report.record import reproduction
 from flawline_services.complaints import Complaint, investigate, pin, pinned, unpin
+from flawline_services.console.filters import resolve_serial
 from flawline_services.console.viewing import describe_view, outlines
 from flawline_services.console.visits import Position, Text, Visit, Visitor
 from flawline_services.console.wording import part_url
@@ -30,7 +31,8 @@ Hours = Annotated[float, BeforeValidator(lambda text: text or 0), Query(ge=0, le
 @router.get("/complaints")
 def find(visit: Visitor, serial: Text = "") -> Response:
     site, lines = visit.site, visit.viewer.lines
-    attempts = searching.newest(site.index, Selection(part_id=serial, lines=lines), MOST_LISTED) if serial else []
+    meant, similar = resolve_serial(visit, serial)
+    attempts = searching.newest(site.index, Selection(part_id=meant, lines=lines), MOST_LISTED) if meant else []
     if len(attempts) == 1:
         return RedirectResponse(f"{part_url(attempts[0])}/complaint", 303)
     pins = [result for product in visit.products for result in pinned(site.backends, product) if visit.may_see(result)]
@@ -38,7 +40,7 @@ def find(visit: Visitor, serial: Text = "") -> Response:
         "complaints.html",
         serial=serial,
         attempts=attempts,
-        similar=searching.serials_from(site.index, serial, 20, lines) if serial and not attempts else [],
+        similar=similar,
         pins=sorted(pins, key=lambda result: -result.position)[:MOST_LISTED],
         pin_count=len(pins),
     )

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from flawline_services.console.filters import Asked
+from flawline_services.console.filters import Asked, resolve_serial
 from flawline_services.console.visits import Visitor, spreadsheet
 from flawline_services.index import counting, searching
 from flawline_services.spreadsheets import result_rows
@@ -27,7 +27,7 @@ def search(visit: Visitor, filters: Asked) -> Response:
         has_more=len(found) > PAGE,
         total=counting.count_parts(index, selection) if is_tallied else None,
         reviews=searching.reviews_of(index, found),
-        similar=searching.serials_from(index, filters.serial, 20, lines) if filters.serial and not found else [],
+        similar=[] if found else resolve_serial(visit, filters.serial)[1],
         classes=sorted(classes.union(() if lines else searching.known_classes(index))),
         models=[(version.model, f"{product}, version {version.number}") for product, version in versions],
     )
