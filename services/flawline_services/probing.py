@@ -13,7 +13,7 @@ from threading import Thread
 from urllib.parse import urlsplit
 
 from flawline.errors import FlawlineError, ImageError
-from flawline.images import ImageSource, find_images
+from flawline.images import ImageSource, find_images, load_pixels
 from flawline.model import Model
 from flawline.modelfile import ModelFile
 from flawline.verdicts import Verdict
@@ -23,7 +23,8 @@ from flawline_services.access.tls import server_context, server_identity
 from flawline_services.index import open_index
 from flawline_services.ingest import check_source
 from flawline_services.ingest.live import open_camera
-from flawline_services.plant import Camera, Plant
+from flawline_services.outputs.mqtt import probe_broker
+from flawline_services.plant import Camera, Line, Plant
 from flawline_services.plant.servers import Database, Kafka, Listener, Ray, host_of, is_loopback
 from flawline_services.registry import Registry
 from flawline_services.retrying import describe
@@ -72,6 +73,8 @@ def probe(plant: Plant) -> Iterator[Finding]:
         yield _attempt("kafka", partial(_kafka, plant.kafka))
     if plant.ray:
         yield _attempt("ray", partial(_ray, plant.ray))
+    if plant.plc and plant.plc.mqtt:
+        yield _attempt("mqtt", partial(probe_broker, plant.plc.mqtt))
     for name, listener in (("gateway", plant.gateway), ("console", plant.console)):
         if listener.tls or listener.needs_tokens:
             yield _attempt(name, partial(_listener, listener, stores))
@@ -79,7 +82,7 @@ def probe(plant: Plant) -> Iterator[Finding]:
         yield _attempt(f"model of {product}", partial(model, product))
     for line in plant.lines:
         for camera in line.cameras:
-            look = partial(_camera, line.name, camera, models.get(line.product))
+            look = partial(_camera, line, camera, models.get(line.product))
             yield _attempt(f"camera {camera.name} of {line.name}", look)
 
 
@@ -134,8 +137,8 @@ def _ray(settings: Ray) -> str:
         return f"{address} accepts the token"
 
 
-def _camera(line: str, camera: Camera, model: Model | None) -> str:
-    check_source(line, camera)
+def _camera(line: Line, camera: Camera, model: Model | None) -> str:
+    check_source(line.name, camera)
     source = camera.source
     if source is None:
         return "takes its images over gRPC"
@@ -147,7 +150,11 @@ def _camera(line: str, camera: Camera, model: Model | None) -> str:
     else:
         video = read_video(source) if isinstance(source, Path) else open_camera(source, camera.timeout_s)
         pictures = [_first_picture(video, camera.timeout_s, str(source))]
-    if model:
+    if layout := line.parts and line.parts.layout:  # an empty belt may be blank, which is no fault
+        height, width = load_pixels(pictures[0]).shape[:2]
+        if not layout.count_line.lies_in((width, height)):
+            raise FlawlineError(f"{source}: the count line lies outside the picture, which is {width}x{height}.")
+    elif model:
         results = [model.inspect(picture, bit_depth=camera.bit_depth) for picture in pictures]
         if all(result.verdict == Verdict.NOT_INSPECTED for result in results):
             raise FlawlineError(f"{source}: {results[0].reason}")

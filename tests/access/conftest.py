@@ -18,7 +18,8 @@ def certificates(authority, tmp_path_factory):
     """ca.pem, and server.pem and client.pem: each a key and a chain by way of an intermediate authority."""
     folder, issuer = tmp_path_factory.mktemp("certificates"), authority.create_child_ca()
     authority.cert_pem.write_to_path(folder / "ca.pem")
-    trustme.CA().cert_pem.write_to_path(folder / "other-ca.pem")
+    (other := trustme.CA()).cert_pem.write_to_path(folder / "other-ca.pem")
+    other.issue_cert("mes.example").private_key_and_cert_chain_pem.write_to_path(folder / "stranger.pem")
     for name, host in {"server": "127.0.0.1", "client": "mes.example"}.items():
         issuer.issue_cert(host).private_key_and_cert_chain_pem.write_to_path(folder / f"{name}.pem")
     return folder

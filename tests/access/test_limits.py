@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import grpc
 import psutil
+import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from flawline.v1 import inspection_pb2 as api
@@ -83,6 +84,8 @@ def test_a_failing_store_lets_nobody_in_and_shows_clients_nothing(start, good, m
 
 
 def test_a_default_run_listens_on_loopback_only(tmp_path, model_path):
+    if {each.laddr.port for each in psutil.net_connections() if each.status == "LISTEN"} & {50051, 8080}:
+        pytest.skip("another program has one of the default ports")
     path = tmp_path / "plant.yaml"
     path.write_text(f"products: {{flange: {{model: {model_path}}}}}\nlines: [{{name: a, product: flange}}]\n")
     with in_background("run", path) as process:

@@ -24,6 +24,8 @@ def gateway(tmp_path_factory, model_path):
         f"  - {{name: a, product: flange, {cameras}, parts: {{find: id, wait_s: 600}}}}\n"
         f"  - {{name: hasty, product: flange, {cameras}, parts: {{find: id, wait_s: 0.1}}}}\n"
         "  - {name: timed, product: flange, deadline_ms: 60000}\n"
+        "  - name: belt\n    product: flange\n    cameras: [{name: top, source: 'rtsp://127.0.0.1:1/unread'}]\n"
+        "    parts: {find: background, count_line: [[9, 0], [9, 99]]}\n"
     )
     with serving(load_plant(path)) as gateway:
         yield gateway
@@ -82,6 +84,10 @@ def test_a_late_view_gets_the_result_that_stands(client, good, bad):
 def test_a_view_names_its_part_and_camera(client, good):
     assert refusal(lambda: client.inspect("k", good, part_id="p")) == (Code.INVALID_ARGUMENT, "camera")
     assert refusal(lambda: client.inspect("k", good, camera="top")) == (Code.INVALID_ARGUMENT, "part_id")
+
+
+def test_a_belt_takes_no_requests(client, good):
+    assert refusal(lambda: client.inspect("k", good, "belt")) == (Code.FAILED_PRECONDITION, "line")
 
 
 def test_the_deadline_counts_from_the_capture(client, good):

@@ -57,7 +57,7 @@ def read_certificates(path: Path) -> list[x509.Certificate]:
         pkcs7.load_pem_pkcs7_certificates,
         pkcs7.load_der_pkcs7_certificates,
     ):
-        with suppress(ValueError, UnsupportedAlgorithm), warnings.catch_warnings(action="ignore"):
+        with suppress(ValueError, UnsupportedAlgorithm, x509.InvalidVersion), warnings.catch_warnings(action="ignore"):
             return load(content)
     found = "no whole certificate"
     if b"CERTIFICATE REQUEST-----" in content:
@@ -76,6 +76,8 @@ def read_identity(pair: KeyPair) -> Identity:
         certificates, key = _unpacked(path, content, password)
     else:
         certificates, key = read_certificates(path), _read_key(pair.key or path, password)
+    if not all(map(_is_whole, certificates)):
+        raise FlawlineError(f"{path} is damaged. Export or copy it again.")
     own = [certificate for certificate in certificates if certificate.public_key() == key.public_key()]
     if not own:
         raise FlawlineError(f"The key in {pair.key or path} belongs to no certificate in {path}. Use the pair's own.")
@@ -86,6 +88,14 @@ def read_identity(pair: KeyPair) -> Identity:
         period = f"{since:%Y-%m-%d %H:%M} to {until:%Y-%m-%d %H:%M} UTC"
         raise FlawlineError(f"{path} is valid only from {period}. Renew it, or set this machine's clock.")
     return Identity(_chain_of(newest, [other for other in certificates if other not in own]), key)
+
+
+def _is_whole(certificate: x509.Certificate) -> bool:
+    """Its fields are parsed only when they are asked for, and each fails in its own way."""
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        _ = certificate.public_key(), certificate.subject, certificate.issuer, certificate.extensions
+        return certificate.not_valid_before_utc <= certificate.not_valid_after_utc
+    return False
 
 
 def _chain_of(own: x509.Certificate, others: list[x509.Certificate]) -> list[x509.Certificate]:

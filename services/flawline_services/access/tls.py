@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from flawline.errors import FlawlineError
 from flawline_services.access.certificates import Identity, as_pem, read_certificates, read_identity
@@ -23,8 +25,11 @@ def server_identity(tls: ServerTls) -> Identity:
     identity = read_identity(tls)
     extensions = {type(extension.value): extension.value for extension in identity.chain[0].extensions}
     uses = extensions.get(x509.ExtendedKeyUsage)
-    if uses is not None and x509.ExtendedKeyUsageOID.SERVER_AUTH not in uses:
+    if uses is not None and ExtendedKeyUsageOID.SERVER_AUTH not in uses:
         raise FlawlineError(f"{tls.certificate} was not issued for a server. Have it reissued with serverAuth.")
+    curve = identity.key.curve.name if isinstance(identity.key, ec.EllipticCurvePrivateKey) else None
+    if curve not in ("secp256r1", "secp384r1") and not isinstance(identity.key, rsa.RSAPrivateKey):
+        raise FlawlineError(f"gRPC clients and browsers reject the key of {tls.certificate}. Use RSA, P-256 or P-384.")
     return identity
 
 
@@ -85,7 +90,10 @@ def _explain(error: OSError, section: str, host: str) -> str:
 
 def _present(context: ssl.SSLContext, identity: Identity) -> None:
     with _identity_file(identity) as (file, password):
-        context.load_cert_chain(file, password=password)
+        try:
+            context.load_cert_chain(file, password=password)
+        except ssl.SSLError as error:
+            raise FlawlineError(f"OpenSSL refuses the {identity}: {error.reason}. Have it reissued.") from None
 
 
 @contextmanager

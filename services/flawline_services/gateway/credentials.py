@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from typing import Any
 
 import grpc
 
@@ -17,7 +18,7 @@ def server_credentials(tls: ServerTls) -> grpc.ServerCredentials:
     """Renewed files serve the next connection. While they are unusable, as in mid-renewal, the old ones stay."""
     seen = _stamps(tls)
 
-    def renewed() -> grpc.ServerCertificateConfiguration | None:
+    def renewed() -> Any:
         nonlocal seen
         if seen == (stamps := _stamps(tls)):
             return None

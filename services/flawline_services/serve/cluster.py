@@ -19,6 +19,7 @@ _QUIET = {
     "RAY_SERVE_LOG_TO_STDERR": "0",
     "RAY_SERVE_RUN_SYNC_IN_THREADPOOL": "1",  # so that one line's large frame does not hold up the others
     "PYTHONWARNINGS": "ignore::DeprecationWarning",  # Serve's controller warns about Ray's own calls
+    "RAY_worker_niceness": "0",  # at Ray's own 15, inspection would give way to every other process
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 

@@ -88,7 +88,7 @@ class Stack:
         formatting = [f"--cluster-id={secrets.token_urlsafe(16)}", "-c", "kafka.properties"]
         if self._certificates:
             password = self._kept("kafka.secret", secrets.token_hex)
-            settings |= self._certificates.kafka_settings(password)
+            settings |= self._certificates.kafka_settings(self.folder, password)
             formatting += [f"--add-scram=SCRAM-SHA-{bits}=[name=flawline,password={password}]" for bits in (256, 512)]
             client |= {
                 "tls": {"ca": str(self._certificates.ca)},
