@@ -15,6 +15,7 @@ from flawline.images import Pixels
 
 _PIXELS = 220 * 220  # of the thumbnails that are searched, give or take a factor of two
 _FAINT = 0.65  # of the contrast: so much belongs to a part, if enough of it has the full contrast
+_SPECK = 12  # pixels of the belt's pattern that may have it together
 _GREATEST_GAIN = 4.0
 _ADAPTATION = 0.05  # of the background to each frame
 _SQUARE = np.ones((3, 3), np.uint8)
@@ -42,15 +43,34 @@ class Background:
         )
         differs, unlike_belt = _above(beyond, faint), _above(cv2.absdiff(picture, self._empty.surface), faint)
         mask = cv2.morphologyEx(cv2.bitwise_and(differs, unlike_belt), cv2.MORPH_OPEN, _SQUARE)
-        has_moved = self._last and math.hypot(*shift) >= 3
-        changed = _above(cv2.absdiff(picture, self._last[0]), faint) if self._last and has_moved else mask
-        scenery = _weed(mask, _above(beyond, self._empty.contrast), changed)
+        blobs = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+        distinct, scenery = _above(beyond, self._empty.contrast), self._scenery(blobs, mask, picture, shift)
+        weak = [blob for blob in blobs if _count(distinct, blob) < 0.25 * _count(mask, blob) + _SPECK]
+        cv2.drawContours(mask, [*weak, *scenery], -1, 0, cv2.FILLED)
         uncovered = cv2.subtract(differs, unlike_belt)  # a part lay there all the while that the belt was learnt
-        cv2.accumulateWeighted(picture, self._empty.picture, 1, cv2.bitwise_or(scenery, uncovered))
-        free = cv2.bitwise_not(cv2.dilate(mask, _SQUARE, iterations=2))
+        cv2.accumulateWeighted(
+            picture, self._empty.picture, 1, cv2.drawContours(uncovered, scenery, -1, 255, cv2.FILLED)
+        )
+        free = cv2.bitwise_not(cv2.dilate(differs, _SQUARE, iterations=2))
         cv2.accumulateWeighted(picture, self._empty.picture, _ADAPTATION, free)
         self._last = picture, mask, travel
         return [outline * self._scale for outline in self._separator.outlines(mask, shift)]
+
+    def _scenery(self, blobs: Sequence[Pixels], mask: Pixels, picture: Pixels, shift: Floats) -> list[Pixels]:
+        """The blobs that stood still while the belt moved, unless one part has just taken the place of the next."""
+        if not self._last or math.hypot(*shift) < 3:
+            return []
+        changed, size = _above(cv2.absdiff(picture, self._last[0]), _FAINT * self._empty.contrast), mask.shape[::-1]
+        carried = cv2.warpAffine(self._last[1], np.column_stack([np.eye(2), shift.round()]), size, borderValue=255)
+        along = int(np.abs(shift).argmax())
+        return [
+            blob
+            for blob in blobs
+            if _count(changed, blob) < 0.01 * _count(mask, blob)
+            and (
+                _count(carried, blob) < _count(mask, blob) / 2 or cv2.boundingRect(blob)[2 + along] > 0.6 * size[along]
+            )
+        ]
 
     def _gain(self, thumbnail: Pixels, shift: Floats) -> float:
         """The light's strength against that of the background, judged where no part is expected."""
@@ -72,15 +92,7 @@ def _above(difference: Pixels, level: float) -> Pixels:
     return cv2.bitwise_not(cv2.inRange(difference, (0, 0, 0), (level,) * 3))
 
 
-def _weed(mask: Pixels, distinct: Pixels, changed: Pixels) -> Pixels:
-    """Clears the blobs of `mask` that are too faint, or stood still while the belt moved. Returns the latter."""
-    scenery = np.zeros_like(mask)
-    for contour in cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
-        x, y, width, height = cv2.boundingRect(contour)
-        around = np.s_[max(y - 2, 0) : y + height + 2, max(x - 2, 0) : x + width + 2]
-        pixels = cv2.countNonZero(mask[around])
-        if is_still := cv2.countNonZero(changed[around]) < 0.01 * pixels:
-            cv2.drawContours(scenery, [contour], 0, 255, cv2.FILLED)
-        if is_still or cv2.countNonZero(distinct[around]) < 0.25 * pixels:
-            cv2.drawContours(mask, [contour], 0, 0, cv2.FILLED)
-    return scenery
+def _count(mask: Pixels, blob: Pixels) -> int:
+    """In the box around the blob."""
+    x, y, width, height = cv2.boundingRect(blob)
+    return cv2.countNonZero(mask[y : y + height, x : x + width])

@@ -40,7 +40,9 @@ class EmptyBelt:
         nearest = np.take_along_axis(stack, nearest_first[None, len(stack) // 8, ..., None], axis=0)[0]
         alike = distance(stack, nearest)[..., None] <= LEAST_CONTRAST
         picture = ((stack * alike).sum(axis=0) / alike.sum(axis=0)).astype(np.float32)
-        return cls(picture, surface, track, _contrast_above_texture(distance(stack, picture.round())[:, track]))
+        on_belt = track & (distance(picture, surface) <= LEAST_CONTRAST)
+        contrasts = sorted(map(_contrast_above_texture, distance(stack, picture.round())[:, on_belt]))
+        return cls(picture, surface, track, contrasts[len(stack) // 3])
 
 
 def distance(pixels: Pixels, others: Pixels) -> Pixels:

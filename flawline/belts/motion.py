@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from flawline.belts.layout import Point, Size
+from flawline.belts.layout import CountLine, Point, Size
 from flawline.images import Pixels
 from flawline.video import Picture
 
@@ -13,6 +13,7 @@ _PIXELS = 112 * 112  # of the thumbnails that are compared. The lengths below ar
 _KEY_DISTANCE = 3.0  # a shorter shift is measured too long, so the error must not add up from frame to frame
 _NOISE, _SURPRISE = 6, 25  # levels, at the pixel that has changed most
 _DETAIL = 24  # levels. No more counts, or a bright rail that trembles would outweigh the belt.
+_SLANT = 1.5  # the most that a belt moves along the count line, for what it moves across
 _SIGMAS = 5.0  # that a match stands out by
 _LEAST_EXPLAINED = 0.04  # of the difference between two pictures, by a shift
 
@@ -24,11 +25,15 @@ class Odometer:
     the one from the other leaves only what has moved, be it the belt's texture or just one part.
     """
 
-    def __init__(self, size: Size) -> None:
+    def __init__(self, size: Size, count_line: CountLine) -> None:
         shrink = max(math.sqrt(size[0] * size[1] / _PIXELS), 1)
         width, height = (cv2.getOptimalDFTSize(max(round(side / shrink), 16)) for side in size)
         self._size, self._scale = (width, height), np.divide(size, (width, height))
         self._shifts = [np.fft.fftfreq(side, 1 / side).astype(np.float32) for side in (width, height)]
+        x, y = np.meshgrid(*self._shifts)
+        across, along = (x * i + y * j for i, j in (count_line.normal, (count_line.normal[1], -count_line.normal[0])))
+        self._allowed = (np.abs(along) <= _SLANT * np.abs(across) + 1).astype(np.float32)
+        self._short = (np.hypot(x, y) < _KEY_DISTANCE) * np.uint8(255)
         self._key: tuple[Pixels, Pixels, Pixels] | None = None  # a thumbnail, its detail, and the spectrum of that
         self._key_travel, self._shift, self._velocity = np.zeros(2), np.zeros(2), np.zeros(2)
         self.surprises = 0  # how often the picture has changed in a way that no movement explains
@@ -69,20 +74,30 @@ class Odometer:
             return None
         (width, height), (_, key_detail, key_spectrum) = self._size, self._key
         product = cv2.mulSpectrums(spectrum, key_spectrum, 0, conjB=True)
-        odd = product - cv2.mulSpectrums(key_spectrum, spectrum, 0, conjB=True)
-        match = cv2.idft(odd, flags=cv2.DFT_REAL_OUTPUT | cv2.DFT_SCALE)
+        both = cv2.idft(product, flags=cv2.DFT_REAL_OUTPUT | cv2.DFT_SCALE)
+        wrapped = cv2.copyMakeBorder(both, 1, 1, 1, 1, cv2.BORDER_WRAP)
+        moving = both - cv2.flip(wrapped[2:, 2:], -1)
         # Identical parts in a row match at several shifts, of which the one nearest the expected is right.
         across, down = (
             np.maximum(1 - 2 * np.abs(shifts - np.float32(likely)) / len(shifts), 0.2)
             for shifts, likely in zip(self._shifts, expected, strict=True)
         )
-        x, y = cv2.minMaxLoc(match * across * down[:, None])[3]
-        difference, spread = cv2.norm(detail, key_detail, cv2.NORM_L2SQR) / 2, cv2.norm(match) / math.sqrt(match.size)
-        if match[y, x] <= max(_LEAST_EXPLAINED * difference, min(_SIGMAS * spread, difference / 3)):
+        weighted = moving * across * down[:, None] * self._allowed
+        # The subtraction displaces the peaks of a regular pattern, such as slats. Those of `both` are true.
+        is_peak = cv2.compare(both, cv2.dilate(wrapped, None)[1:-1, 1:-1], cv2.CMP_GE) | self._short
+        _, best, _, (x, y) = cv2.minMaxLoc(weighted, is_peak)
+        _, highest, _, elsewhere = cv2.minMaxLoc(weighted)
+        surface = moving if best < highest / 3 or self._short[y, x] else both
+        x, y = elsewhere if best < highest / 3 else (x, y)
+        shift = np.array([self._shifts[0][x], self._shifts[1][y]], np.float64)
+
+        difference, spread = cv2.norm(detail, key_detail, cv2.NORM_L2SQR) / 2, cv2.norm(moving) / math.sqrt(both.size)
+        explained = _LEAST_EXPLAINED + math.hypot(*(shift - expected) / self._size)  # a jolt needs more proof
+        if moving[y, x] <= max(explained * difference, min(_SIGMAS * spread, difference / 3)):
             return None
-        finer_x = _summit(match[y, x - 1], match[y, x], match[y, (x + 1) % width])
-        finer_y = _summit(match[y - 1, x], match[y, x], match[(y + 1) % height, x])
-        return np.array([self._shifts[0][x] + finer_x, self._shifts[1][y] + finer_y], np.float64)
+        shift[0] += _summit(surface[y, x - 1], surface[y, x], surface[y, (x + 1) % width])
+        shift[1] += _summit(surface[y - 1, x], surface[y, x], surface[(y + 1) % height, x])
+        return shift
 
 
 def _summit(before: float, at: float, after: float) -> float:

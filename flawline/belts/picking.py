@@ -73,7 +73,8 @@ class Picker:
 
     def _take(self, number: int, picture: Picture, lost: int) -> Iterator[Pick]:
         if not self._odometer:
-            self._odometer, self._length = Odometer(picture.size), self._layout.count_line.view_length(picture.size)
+            self._odometer = Odometer(picture.size, self._layout.count_line)
+            self._length = self._layout.count_line.view_length(picture.size)
         if lost > _MOST_LOST or lost * self._odometer.speed > _LONGEST_GAP * self._length:
             yield from self._end(f"{lost} frames in a row are damaged")
         self._odometer.advance(picture, lost + 1)
