@@ -43,11 +43,12 @@ class Background:
         )
         differs, unlike_belt = _above(beyond, faint), _above(cv2.absdiff(picture, self._empty.surface), faint)
         mask = cv2.morphologyEx(cv2.bitwise_and(differs, unlike_belt), cv2.MORPH_OPEN, _SQUARE)
+        off_belt = _above(cv2.absdiff(empty, self._empty.surface), self._empty.contrast)
         blobs = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
-        distinct, scenery = _above(beyond, self._empty.contrast), self._scenery(blobs, mask, picture, shift)
+        distinct, scenery = _above(beyond, self._empty.contrast), self._scenery(blobs, mask, picture, shift, off_belt)
         weak = [blob for blob in blobs if _count(distinct, blob) < 0.25 * _count(mask, blob) + _SPECK]
         cv2.drawContours(mask, [*weak, *scenery], -1, 0, cv2.FILLED)
-        uncovered = cv2.subtract(differs, unlike_belt)  # a part lay there all the while that the belt was learnt
+        uncovered = cv2.subtract(off_belt, unlike_belt)  # a part lay there all the while that the belt was learnt
         cv2.accumulateWeighted(
             picture, self._empty.picture, 1, cv2.drawContours(uncovered, scenery, -1, 255, cv2.FILLED)
         )
@@ -56,20 +57,23 @@ class Background:
         self._last = picture, mask, travel
         return [outline * self._scale for outline in self._separator.outlines(mask, shift)]
 
-    def _scenery(self, blobs: Sequence[Pixels], mask: Pixels, picture: Pixels, shift: Floats) -> list[Pixels]:
-        """The blobs that stood still while the belt moved, unless one part has just taken the place of the next."""
+    def _scenery(
+        self, blobs: Sequence[Pixels], mask: Pixels, picture: Pixels, shift: Floats, off_belt: Pixels
+    ) -> list[Pixels]:
+        """The blobs that stood still while the belt moved, unless one part has taken the place of the next.
+
+        A rail that has shifted looks like a row of such parts, but lies beside its old self.
+        """
         if not self._last or math.hypot(*shift) < 3:
             return []
         changed, size = _above(cv2.absdiff(picture, self._last[0]), _FAINT * self._empty.contrast), mask.shape[::-1]
         carried = cv2.warpAffine(self._last[1], np.column_stack([np.eye(2), shift.round()]), size, borderValue=255)
-        along = int(np.abs(shift).argmax())
+        still = [blob for blob in blobs if _count(changed, blob) < 0.01 * _count(mask, blob)]
+        rails = cv2.dilate(off_belt, _SQUARE, iterations=3) if still else off_belt
         return [
             blob
-            for blob in blobs
-            if _count(changed, blob) < 0.01 * _count(mask, blob)
-            and (
-                _count(carried, blob) < _count(mask, blob) / 2 or cv2.boundingRect(blob)[2 + along] > 0.6 * size[along]
-            )
+            for blob in still
+            if _count(carried, blob) < _count(mask, blob) / 2 or _count(rails, blob) > max(cv2.boundingRect(blob)[2:])
         ]
 
     def _gain(self, thumbnail: Pixels, shift: Floats) -> float:

@@ -37,7 +37,8 @@ class EmptyBelt:
         surface = _surface(stack[:, ::4, ::4], track[::4, ::4], colour)
         surface = cv2.resize(surface, track.shape[::-1])
         nearest_first = np.argsort(distance(stack, surface), axis=0, kind="stable")
-        nearest = np.take_along_axis(stack, nearest_first[None, len(stack) // 8, ..., None], axis=0)[0]
+        nearest, near = np.take_along_axis(stack, nearest_first[[0, len(stack) // 8], ..., None], axis=0)
+        nearest = np.where(distance(nearest, surface)[..., None] <= LEAST_CONTRAST, nearest, near)
         alike = distance(stack, nearest)[..., None] <= LEAST_CONTRAST
         picture = ((stack * alike).sum(axis=0) / alike.sum(axis=0)).astype(np.float32)
         on_belt = track & (distance(picture, surface) <= LEAST_CONTRAST)

@@ -57,7 +57,7 @@ class Odometer:
             return
         detail = cv2.subtract(grey, cv2.blur(grey, (5, 5)), dtype=cv2.CV_32F).clip(-_DETAIL, _DETAIL)
         spectrum, expected = cv2.dft(detail), self._shift + self._velocity * frames
-        shift = self._measure(detail, spectrum, expected)
+        shift = self._measure(detail, spectrum, expected, is_faint=change < _SURPRISE)
         if shift is not None:
             self._shift, self._velocity = shift, (shift - self._shift) / frames
         elif change < _SURPRISE:
@@ -69,7 +69,7 @@ class Odometer:
             self._key = grey, detail, spectrum
             self._key_travel, self._shift = self._key_travel + self._shift, np.zeros(2)
 
-    def _measure(self, detail: Pixels, spectrum: Pixels, expected: Pixels) -> Pixels | None:
+    def _measure(self, detail: Pixels, spectrum: Pixels, expected: Pixels, is_faint: bool) -> Pixels | None:
         if self._key is None:
             return None
         (width, height), (_, key_detail, key_spectrum) = self._size, self._key
@@ -93,7 +93,9 @@ class Odometer:
 
         difference, spread = cv2.norm(detail, key_detail, cv2.NORM_L2SQR) / 2, cv2.norm(moving) / math.sqrt(both.size)
         explained = _LEAST_EXPLAINED + math.hypot(*(shift - expected) / self._size)  # a jolt needs more proof
-        if moving[y, x] <= max(explained * difference, min(_SIGMAS * spread, difference / 3)):
+        by_chance = 2 * math.sqrt(difference / both.size) * cv2.norm(detail)  # of noise with what stands still
+        noise = _SIGMAS * by_chance if is_faint else min(_SIGMAS * spread, difference / 3)
+        if moving[y, x] <= max(explained * difference, noise):
             return None
         shift[0] += _summit(surface[y, x - 1], surface[y, x], surface[y, (x + 1) % width])
         shift[1] += _summit(surface[y - 1, x], surface[y, x], surface[(y + 1) % height, x])

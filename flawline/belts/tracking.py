@@ -37,8 +37,10 @@ class Tracker:
         belt, length = self.belt, self.layout.count_line.view_length(position.size)
         if position.number <= belt.number:
             return []
-        step = np.subtract(position.travel, belt.travel if belt.number else position.travel).tolist()
-        across = self.layout.count_line.across(*step)
+        if not belt.number:
+            belt.travel, belt.heading = position.travel, self.layout.count_line.across(*position.travel)
+            belt.heading = min(max(belt.heading, -length), length)
+        across = self.layout.count_line.across(*np.subtract(position.travel, belt.travel).tolist())
         belt.number, belt.captured_ns, belt.travel = position.number, position.captured_ns, position.travel
         belt.swept, belt.blind = min(max(belt.swept + across, -length), length), belt.blind + across
         found = ImageError(position.fault) if position.fault else found
