@@ -92,5 +92,7 @@ def _own_cells(logits: Floats, tile: Tile) -> Floats:
 
 
 def _scores(logits: Floats) -> Floats:
-    scores: Floats = (1 + np.tanh(logits / 2, dtype=np.float64)) / 2
+    """High logits are squeezed, or strong anomalies would all round to 1 and no threshold could part them."""
+    squeezed = np.minimum(logits, 2) + 2 * np.log(np.maximum(logits, 2) / 2)
+    scores: Floats = (1 + np.tanh(squeezed / 2, dtype=np.float64)) / 2
     return scores

@@ -57,6 +57,7 @@ _OVERLAP = 128
 _PIXELS_A_SECOND = 300_000  # of the budget, for the training images and again for the held-out ones
 _PIXELS = (15_000_000, 150_000_000)
 _EXPORT_SECONDS = 15
+_FEW_CROPS = 1000
 _TRIAL_PIXELS = 4_000_000
 
 
@@ -101,6 +102,8 @@ def train_anomaly(dataset: Dataset, choices: Choices, budget: Budget, report: Ca
         budget.reserve = _EXPORT_SECONDS + time.monotonic() - began
         images = [frame.image for frame in known.frames]
         crops = fit_head(net, images, cells, np.random.default_rng(choices.seed), budget, report)
+        if crops < _FEW_CROPS and not budget.steps:
+            log.warning("The model had too little time to learn faint defects. Give it more --minutes.")
         fit_scale(net, unseen.cells(net, view))
         facts = {"seed": choices.seed, "device": "cpu", "images": len(images), "crops_seen": crops}
         metrics = {"training": facts, "memory": Memory.of(known.samples, unseen.samples).to_json()}
@@ -137,7 +140,7 @@ def _settings(choices: Choices) -> Settings:
 
 
 def _divide(samples: Sequence[Sample], seed: int) -> tuple[list[Sample], list[Sample]]:
-    """The set's own splits if both have enough good parts, or else a fifth of all good parts is held out."""
+    """The set's own splits. If val has few good parts, a fifth of the others are held out with them."""
     good = [sample for sample in samples if not sample.shapes and not sample.synthetic]
     if len(good) < LEAST_IMAGES:
         raise FlawlineError(
@@ -145,7 +148,10 @@ def _divide(samples: Sequence[Sample], seed: int) -> tuple[list[Sample], list[Sa
             f"Found {len(good)}. `flawline data check` shows what there is."
         )
     training, held_out = ([each for each in good if (each.split == "val") == side] for side in (False, True))
-    return (training, held_out) if min(len(training), len(held_out)) >= LEAST_IMAGES else divide(good, seed)
+    if len(training) < LEAST_IMAGES:
+        return divide(good, seed)
+    training, more = divide(training, seed) if len(held_out) < LEAST_IMAGES else (training, [])
+    return training, held_out + more
 
 
 def _load(samples: Sequence[Sample], preprocessing: Preprocessing, max_pixels: float) -> _Parts:
@@ -184,6 +190,11 @@ def _finish(net: AnomalyNet, card: Card, unseen: _Parts, budget: Budget, only: P
 
     findings = _detect(AnomalyDetector(ExportedNetwork(graph, card.view.tile), card.view), unseen.frames)
     thresholds = {ANOMALY: threshold_above([found.scores[0] for found in findings])}
+    if len(findings) < LEAST_IMAGES:
+        log.warning("The thresholds rest on only %d held-out parts. Train on 50 good images or more.", len(findings))
+    for sample, found in zip(unseen.samples, findings, strict=True):
+        if found.scores[0] >= thresholds[ANOMALY].ng:
+            log.warning("%s is unlike the other good parts, and comes out NG. Is it good?", sample.image)
     metrics = {
         **card.metrics,
         "precisions": trials,

@@ -37,3 +37,12 @@ def lowest_rejecting(good_scores: Sequence[float], allowed: int) -> float:
 def highest_catching(bad_scores: Sequence[float], allowed: int) -> float:
     """Likewise, the highest that at most `allowed` stay below. Under the score floor if there is none."""
     return sorted(bad_scores)[allowed]
+
+
+def without_needless_escapes(threshold: float, good_scores: Sequence[float], bad_scores: Sequence[float]) -> float:
+    """Lowered as far as it costs no good part, to the middle of the gap there. Any lower threshold keeps the bound."""
+    if not good_scores:
+        return threshold
+    passing = max((score for score in good_scores if score < threshold), default=0)
+    caught = min(score for score in bad_scores if score > passing)
+    return min(max(round((passing + caught + _STEP) / 2, 4), SCORE_FLOOR), threshold)

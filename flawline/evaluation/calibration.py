@@ -136,8 +136,11 @@ def _threshold(evaluation: Evaluation, target: Target) -> float:
         hopeless, why = sum(score < SCORE_FLOOR for score in scores), "The model sees nothing at all on"
     else:
         hopeless, why = sum(score >= 1 for score in scores), "The model gives its highest score to"
+    if hopeless <= allowed and target.kind == "escape":
+        good = evaluation.scores(bad=False).tolist()
+        return bounds.without_needless_escapes(bounds.highest_catching(scores, allowed), good, scores)
     if hopeless <= allowed:
-        return (bounds.highest_catching if target.kind == "escape" else bounds.lowest_rejecting)(scores, allowed)
+        return bounds.lowest_rejecting(scores, allowed)
 
     needed = bounds.parts_needed(target.rate, target.confidence, hopeless)
     least = math.ceil(1000 * bounds.upper_bound(hopeless, len(scores), target.confidence)) / 1000

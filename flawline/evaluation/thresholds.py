@@ -17,7 +17,8 @@ MAX_ESCAPE_RATE = 0.01
 LABELS_FOR_OWN_THRESHOLD = 20  # a rarer class shares the threshold of all classes together
 
 _GUMBEL_95_TO_99 = 0.63  # of the way from its median to its 95th percentile
-_LEAST_BAND = 0.5  # logits
+_LEAST_SPREAD = 0.25  # logits
+_OUTLIER = 8  # median deviations, which one good part in 700 would reach
 
 
 def fit_thresholds(truths: Sequence[Detections], findings: Sequence[Detections], classes: int) -> list[Threshold]:
@@ -42,12 +43,16 @@ def fit_thresholds(truths: Sequence[Detections], findings: Sequence[Detections],
 def threshold_above(good_scores: Sequence[float]) -> Threshold:
     """Without bad parts: REVIEW above 95% of the good ones, and NG where their tail would leave 1%.
 
-    A part's score is the highest of many, so in logits it has about Gumbel's distribution.
+    A part's score is the highest of many, so in logits it has about Gumbel's distribution. An outlier is left out: one
+    bad part among the good would otherwise let all lesser defects pass.
     """
     scores = np.clip(good_scores, SCORE_FLOOR, 0.999)
-    middle, high = np.quantile(np.log(scores / (1 - scores)), [0.5, 0.95], method="higher")
-    logits = high + np.array([max(_GUMBEL_95_TO_99 * (high - middle), _LEAST_BAND), 0])
-    ng, review = (min(math.floor(1000 / (1 + math.exp(-logit))) + 1, 1000) / 1000 for logit in logits)
+    logits = np.log(scores / (1 - scores))
+    offsets = logits - np.median(logits)
+    usual = logits[offsets <= _OUTLIER * max(np.median(abs(offsets)), _LEAST_SPREAD)]
+    middle, high = np.quantile(usual, [0.5, 0.95], method="higher")
+    limits = high + max(_GUMBEL_95_TO_99 * (high - middle), 2 * _LEAST_SPREAD), high
+    ng, review = (min(math.floor(1000 / (1 + math.exp(-logit))) + 1, 1000) / 1000 for logit in limits)
     return Threshold(ng, review)
 
 

@@ -22,7 +22,7 @@ def sweep_table(figures: dict[str, Any]) -> list[list[str]]:
 
 
 def sentences(figures: dict[str, Any]) -> list[str]:
-    lines = [] if figures["auroc"] is None else [f"Image AUROC {figure(figures['auroc'])}"]
+    lines = [] if figures.get("auroc") is None else [f"Image AUROC {figure(figures['auroc'])}"]
     if names_defects(figures):
         rotated = " (rotated boxes)" if figures["boxes"] == "rotated" else ""
         lines.insert(0, f"mAP50 {figure(figures['map50'])}, mAP50-95 {figure(figures['map50_95'])}{rotated}")

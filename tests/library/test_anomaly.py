@@ -117,6 +117,11 @@ def test_twenty_good_parts_and_no_bad_ones_do_not_reject_everything():
     assert all(0 < each.review <= each.ng <= 1 for each in map(threshold_above, ([0, 0], [1, 1], [0.02, 1])))
 
 
+def test_one_bad_part_among_the_held_out_good_ones_does_not_lift_the_thresholds():
+    good = [0.14, 0.15, 0.17, 0.18, 0.18, 0.2, 0.22, 0.25, 0.3]
+    assert threshold_above([*good, 0.97]) == threshold_above(good)
+
+
 def test_unlabelled_images_are_not_taken_for_good_where_there_is_a_sign_against_it(tmp_path):
     write_images(tmp_path / "sorted/Rejects", flanges([1]))
     write_images(tmp_path / "set/images", flanges([1]))

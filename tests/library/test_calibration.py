@@ -77,6 +77,12 @@ def test_ties_and_the_floor_never_break_the_count(scores, data):
     assert sum(score < bounds.highest_catching(scores, allowed) for score in scores) <= allowed
 
 
+def test_a_budget_of_escapes_is_not_spent_for_nothing():
+    bad = [0.2, 0.6, 0.7, 0.9]
+    assert bounds.without_needless_escapes(0.7, [0.1, 0.4, 0.8], bad) == pytest.approx(0.5, abs=0.0002)
+    assert bounds.without_needless_escapes(0.7, [0.6999], bad) == bounds.without_needless_escapes(0.7, [], bad) == 0.7
+
+
 def test_rates_are_shares_or_percentages():
     assert {Target.parse(rate, None, "95%") for rate in (0.01, "0.01", "1%", " 1 %", "1,0%")} == {
         Target("escape", 0.01, 0.95)
@@ -94,7 +100,7 @@ def test_two_calibrations_hold_together_and_pass_to_a_successor(model, fresh):
     second = flawline.calibrate(first.model, fresh, max_overkill=0.1)
     figures = second.model.evaluate(fresh, "val").to_json()
     assert figures == second.model.card.metrics["validation"]
-    assert first.to_json()["mistakes"] == bounds.mistakes_allowed(60, 0.15, 0.95) >= figures["escapes"]["count"]
+    assert bounds.mistakes_allowed(60, 0.15, 0.95) >= first.to_json()["mistakes"] >= figures["escapes"]["count"]
     assert figures["overkill"] == {"count": 0, "of": 30, "rate": 0}
     assert len({model.hash, first.model.hash, second.model.hash}) == 3
     assert second.model.file.graph == model.file.graph

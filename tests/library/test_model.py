@@ -124,4 +124,4 @@ def test_the_report_stands_alone_and_keeps_names_as_text(model, parts, tmp_path)
     page = render_report(model.evaluate(tmp_path), model, "<script>")
     assert "<script>" not in page
     assert "&lt;b&gt;&amp;$x^.jpg" in page
-    assert page.count("src=") == page.count('src="data:') == 2
+    assert page.count("src=") == page.count('src="data:') == 3
