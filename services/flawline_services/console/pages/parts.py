@@ -40,7 +40,8 @@ def part(visit: Visitor, result_id: str) -> Response:
 @router.get("/views/{number}/preview")
 def preview(visit: Visitor, result_id: str, number: Position, plain: bool = False, live: bool = False) -> Response:
     with _view(visit, result_id, number) as (result, _):
-        return Response(visit.site.pictures.preview(result, number, plain, live), 200, _KEEP, "image/jpeg")
+        content = visit.site.pictures.preview(result, number, plain, live)
+        return Response(content, 200 if content else 204, _KEEP, "image/jpeg")
 
 
 @router.get("/views/{number}/tiles/{level}/{column}/{row}")
