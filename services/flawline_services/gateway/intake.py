@@ -6,7 +6,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Iterable
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from flawline.v1.frames_pb2 import Frame
@@ -19,6 +19,7 @@ from flawline_services.gateway.verdicts import Verdicts
 from flawline_services.names import request_identity
 from flawline_services.plant import Line, Plant
 
+_THREADS_PER_LINE = 8  # they wait while their line is full, which must hold up no other
 _KEYS_REMEMBERED = 20_000  # for the frames that are still on the bus, of which the index knows nothing
 
 
@@ -44,9 +45,9 @@ class Ticket:
 
 
 class Intake:
-    def __init__(self, plant: Plant, backends: Backends, verdicts: Verdicts, threads: Executor) -> None:
-        """Its `threads` wait while a line is full, so nothing else may depend on them."""
-        self._plant, self._backends, self._verdicts, self._threads = plant, backends, verdicts, threads
+    def __init__(self, plant: Plant, backends: Backends, verdicts: Verdicts) -> None:
+        self._plant, self._backends, self._verdicts = plant, backends, verdicts
+        self._threads = {line.name: ThreadPoolExecutor(_THREADS_PER_LINE, "flawline-intake") for line in plant.lines}
         self._claims: OrderedDict[str, _Claim] = OrderedDict()
         self._claiming = threading.Lock()
 
@@ -54,7 +55,7 @@ class Intake:
         line = checks.find_line(self._plant, request.line)
         frame = _frame(line, request)
         verdict = None if request.no_wait else self._verdicts.of_frame(frame.frame_id)
-        submitting = asyncio.get_running_loop().run_in_executor(self._threads, self._submit, line, frame)
+        submitting = asyncio.get_running_loop().run_in_executor(self._threads[line.name], self._submit, line, frame)
         try:
             claim, recorded = await asyncio.shield(submitting)
         except asyncio.CancelledError:  # what has arrived is inspected, and stays in flight, though its client gives up
@@ -71,6 +72,10 @@ class Intake:
         else:
             await asyncio.to_thread(self._check_recorded, ticket.claim, result)
         return result
+
+    def close(self) -> None:
+        for threads in self._threads.values():
+            threads.shutdown(wait=False, cancel_futures=True)
 
     def _submit(self, line: Line, frame: Frame) -> tuple[_Claim, Result | None]:
         """With the recorded result, if the request is a repeat."""

@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack, closing, contextmanager, suppress
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 _SERVICES = [f"flawline.v1.{name}Service" for name in ("Inspection", "Line", "Label", "Model")]
 _GRACE_S = 2.0
 _UNADMITTED_CALLS = 1024  # health checks, and calls whose token is being looked up
-_THREADS = 16  # for handing frames on, and as many for everything else
+_THREADS = 16
 _OWN_PORT = ("grpc.so_reuseport", 0)  # or two plants would share a port, and each get some of the other's requests
 
 
@@ -59,8 +59,6 @@ async def _start(plant: Plant, backends: Backends, cleanup: AsyncExitStack) -> s
     settings, tokens = plant.gateway, Tokens(backends.store)
     if settings.needs_tokens and not tokens.any():
         log.warning("The gateway refuses every client until `flawline tokens create` has made a token.")
-    intake_threads = ThreadPoolExecutor(_THREADS, "flawline-intake")
-    cleanup.callback(intake_threads.shutdown, wait=False, cancel_futures=True)
     cleanup.push_async_callback(_cancel_leftovers)
 
     options = [_OWN_PORT, ("grpc.max_receive_message_length", settings.max_message_mib << 20)]
@@ -68,7 +66,7 @@ async def _start(plant: Plant, backends: Backends, cleanup: AsyncExitStack) -> s
     server = grpc.aio.server(options=options, interceptors=[Guard(settings, tokens)], maximum_concurrent_rpcs=at_most)
     address = _bind(server, "listen", settings.listen, settings.tls)
     verdicts = await _following_verdicts(backends, cleanup)
-    intake = Intake(plant, backends, verdicts, intake_threads)
+    intake = cleanup.enter_context(closing(Intake(plant, backends, verdicts)))
     add_InspectionServiceServicer_to_server(InspectionService(backends.index, intake, verdicts), server)
     add_LineServiceServicer_to_server(LineService(plant, backends.notes), server)
     add_LabelServiceServicer_to_server(LabelService(plant, backends), server)
