@@ -6,12 +6,14 @@ import numpy as np
 from google.protobuf import json_format
 
 from flawline.detections import Detections
-from flawline.errors import ImageError
+from flawline.errors import FlawlineError, ImageError
 from flawline.preprocessing import Prepared
 from flawline.v1 import results_pb2
 from flawline.v1.results_pb2 import Box, Evidence, Point, Result, View
 from flawline.v1.stages_pb2 import Findings, PreparedFrame
 from flawline.verdicts import Defect, Verdict, result_json
+
+FORMAT_VERSION = 2  # of a result as JSON
 
 VERDICT_NUMBERS = {verdict: results_pb2.Verdict.Value(f"VERDICT_{verdict}") for verdict in Verdict}
 VERDICTS: dict[int, Verdict] = {number: verdict for verdict, number in VERDICT_NUMBERS.items()}
@@ -110,6 +112,7 @@ def to_json(result: Result) -> dict[str, Any]:
     return result_json(
         result.source, result.part_id, result.model, verdict, result.reason, score, defects_of(result)
     ) | {
+        "format_version": FORMAT_VERSION,
         "result_id": result.result_id,
         "position": result.position,
         "line": result.line,
@@ -133,8 +136,11 @@ def to_json(result: Result) -> dict[str, Any]:
 
 
 def from_json(fields: dict[str, Any]) -> Result:
-    result = json_format.ParseDict(_as_protobuf_json(fields), Result())
-    return result if "views" in fields else add_only_view(result)
+    described = _as_protobuf_json(fields)
+    if (version := described.pop("format_version", 1)) > FORMAT_VERSION:
+        raise FlawlineError(f"The store has results of format version {version}; upgrade Flawline.")
+    result = json_format.ParseDict(described, Result())
+    return add_only_view(result) if version == 1 else result
 
 
 def _view_json(view: View) -> dict[str, Any]:

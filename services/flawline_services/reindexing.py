@@ -63,7 +63,7 @@ def _read(store: Store, folder: str, parse: Callable[[bytes], Record], damaged: 
         for number, line in enumerate(content.splitlines(), 1):
             try:
                 records.append(parse(line))
-            except (ValueError, TypeError, json_format.ParseError):
+            except (AttributeError, TypeError, ValueError, json_format.ParseError):
                 damaged.append(f"{key}, line {number}")
         if len(records) >= _TRANSACTION:
             yield records
