@@ -95,7 +95,7 @@ console:
   replicas: 2
   tlsSecret: flawline-tls
   service: {type: ClusterIP, annotations: {}}
-  # Empty host: no Ingress. The controller must speak HTTPS to the pods.
+  # Empty host: no Ingress. The controller must speak HTTPS to the pods, and pass the Host header on.
   ingress: {host: "", className: "", tlsSecret: "", annotations: {}}
   resources:
     requests: {cpu: 250m, memory: 1Gi}

@@ -1,16 +1,17 @@
-{{/* A Deployment of `flawline run --only COMPONENT`. Takes what "flawline.pod" does, and `name`, `args` and `port`. */}}
+{{/*
+A Deployment of `flawline run --only COMPONENT`. Takes what "flawline.pod" does, and optionally `name`, `args`, `port`,
+and a `probe` in place of /livez and /readyz.
+*/}}
 {{- define "flawline.deployment" -}}
 {{- $args := concat (list "run" "/etc/flawline/plant.yaml" "--only" .component) (.args | default list) -}}
 {{- $ports := list (dict "name" "monitoring" "containerPort" (include "flawline.metricsPort" .root | int)) -}}
-{{- $live := dict "httpGet" (dict "path" "/livez" "port" "monitoring") -}}
-{{- $ready := .ready | default (dict "httpGet" (dict "path" "/readyz" "port" "monitoring")) -}}
-{{- $started := $live -}}
+{{- $live := .probe | default (dict "httpGet" (dict "path" "/livez" "port" "monitoring")) -}}
+{{- $ready := .probe | default (dict "httpGet" (dict "path" "/readyz" "port" "monitoring")) -}}
 {{- with .port -}}
 {{- $ports = append $ports (dict "name" $.component "containerPort" (int .)) -}}
-{{- $started = $.ready | default (dict "tcpSocket" (dict "port" $.component)) -}}
 {{- end -}}
 {{- $container := dict "args" $args "ports" $ports -}}
-{{- $_ := set $container "startupProbe" (merge (dict "periodSeconds" 2 "timeoutSeconds" 5 "failureThreshold" 150) $started) -}}
+{{- $_ := set $container "startupProbe" (merge (dict "periodSeconds" 2 "timeoutSeconds" 5 "failureThreshold" 150) $live) -}}
 {{- $_ := set $container "readinessProbe" (merge (dict "periodSeconds" 5 "timeoutSeconds" 5) $ready) -}}
 {{- $_ := set $container "livenessProbe" (merge (dict "periodSeconds" 10 "timeoutSeconds" 10) $live) -}}
 {{- $shared := hasKey .values "replicas" -}}

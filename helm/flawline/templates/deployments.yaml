@@ -8,9 +8,15 @@
 {{- if get $tls $component }}
 {{- $_ := set $pod "mounts" (dict "/tls" (dict "secret" (dict "secretName" $values.tlsSecret "defaultMode" 0440))) }}
 {{- end }}
+{{- /* These two are asked on the event loop that serves their clients. The kubelet has no client certificate. */}}
 {{- if eq $component "gateway" }}
 {{- $health := include "flawline.port" (list "gateway.health_listen" $plant.gateway.health_listen) }}
-{{- $_ := set $pod "ready" (dict "grpc" (dict "port" (int $health))) }}
+{{- $_ := set $pod "probe" (dict "grpc" (dict "port" (int $health))) }}
+{{- else if and (eq $component "console") ($plant.console.tls).client_ca }}
+{{- $_ := set $pod "probe" (dict "tcpSocket" (dict "port" "console")) }}
+{{- else if eq $component "console" }}
+{{- $scheme := empty $plant.console.tls | ternary "HTTP" "HTTPS" }}
+{{- $_ := set $pod "probe" (dict "httpGet" (dict "path" "/healthz" "port" "console" "scheme" $scheme)) }}
 {{- end }}
 ---
 {{ include "flawline.deployment" $pod }}
