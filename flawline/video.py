@@ -1,6 +1,7 @@
 """Pictures from video files and streams, through PyAV."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -16,11 +17,14 @@ from flawline.images import Pixels, encode_jpeg
 
 if TYPE_CHECKING:
     import av
+    from av.video.reformatter import VideoReformatter
 
 SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm", ".wmv"})
 
 _QUALITY = 95
 _PLANAR = frozenset({"gray", "nv12", "yuv420p", "yuv422p", "yuv444p", "yuvj420p", "yuvj422p", "yuvj444p"})
+
+_this_thread = threading.local()
 
 
 class Picture:
@@ -37,7 +41,7 @@ class Picture:
     def pixels(self) -> Pixels:
         if isinstance(self._frame, np.ndarray):
             return self._frame
-        return np.rot90(self._frame.to_ndarray(format="rgb24"), self._turns)
+        return np.rot90(_converter().reformat(self._frame, format="rgb24", threads=1).to_ndarray(), self._turns)
 
     def thumbnail(self, size: tuple[int, int]) -> Pixels:
         """In RGB."""
@@ -51,6 +55,14 @@ class Picture:
         plane = self._frame.planes[0]
         rows = np.frombuffer(cast(bytes, plane), np.uint8).reshape(plane.height, -1)[:, : plane.width]
         return np.ascontiguousarray(np.rot90(_shrunk(rows, size[::-1] if self._turns % 2 else size), self._turns))
+
+
+def _converter() -> "VideoReformatter":
+    """One for each thread. Setting one up takes longer than converting a frame."""
+    from av.video.reformatter import VideoReformatter
+
+    converter: VideoReformatter = vars(_this_thread).setdefault("converter", VideoReformatter())
+    return converter
 
 
 def _shrunk(pixels: Pixels, size: tuple[int, int]) -> Pixels:

@@ -1,6 +1,5 @@
 """What a belt looks like without parts, learnt from frames that may all be full of them."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -13,7 +12,7 @@ from flawline.images import Pixels
 
 LEAST_CONTRAST = 22  # levels, in some colour channel. Seams, stains and soft shadows on a belt stay below it.
 
-_TEXTURE_SIGMAS = 3.5
+_HEADROOM = 1.5  # over nearly all of the belt's pattern
 _DARK = 12.0  # levels, summed over the channels: so little tells nothing of the light
 _AROUND = np.ones((15, 15), np.uint8)
 
@@ -32,7 +31,7 @@ class EmptyBelt:
         changing = (np.ptp(stack, axis=0).max(axis=2) > LEAST_CONTRAST).astype(np.uint8)
         track = cv2.dilate(changing, _AROUND) > 0 if changing.any() else changing == 0
         colour = belt_colour(stack, track)
-        gains = [gain(belt_colour(sample[None], track, near=colour), colour) for sample in stack]
+        gains = [_gain_of(sample, track, colour) for sample in stack]
         stack = np.stack([cv2.convertScaleAbs(sample, alpha=1 / by) for sample, by in zip(stack, gains, strict=True)])
         surface = _surface(stack[:, ::4, ::4], track[::4, ::4], colour)
         surface = cv2.resize(surface, track.shape[::-1])
@@ -57,11 +56,8 @@ def gain(now: Pixels, before: Pixels) -> float:
     return float(np.median((now.sum(axis=-1) + _DARK) / (before.sum(axis=-1) + _DARK)))
 
 
-def belt_colour(stack: Pixels, track: Pixels, near: Pixels | None = None) -> Pixels:
-    """Of the common colours on the track, the one that is spread widest: a belt lies all around its parts.
-
-    One `near` a given colour is preferred.
-    """
+def belt_colour(stack: Pixels, track: Pixels) -> Pixels:
+    """Of the common colours on the track, the one that is spread widest: a belt lies all around its parts."""
     stack, track = stack[:, ::2, ::2], track[::2, ::2]
     rest, candidates = stack[:, track].reshape(-1, 3), list[tuple[float, Pixels]]()
     least = len(rest) / 20
@@ -72,9 +68,16 @@ def belt_colour(stack: Pixels, track: Pixels, near: Pixels | None = None) -> Pix
             colour = np.median(rest[alike], axis=0)
             shown = (distance(stack, colour) <= LEAST_CONTRAST)[:, track.any(axis=1)][:, :, track.any(axis=0)]
             spread = (shown.mean(axis=1) > 0.05).mean() * (shown.mean(axis=2) > 0.05).mean() + shown.any(axis=0).mean()
-            candidates.append((spread + 0.3 * (near is not None and distance(colour, near) <= LEAST_CONTRAST), colour))
+            candidates.append((spread, colour))
         rest = rest[~alike]
     return max(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def _gain_of(sample: Pixels, track: Pixels, colour: Pixels) -> float:
+    """Unless the light has jumped, some of the belt has about its usual colour."""
+    pixels = sample[track][::7]
+    alike = distance(pixels, colour) <= LEAST_CONTRAST
+    return gain(pixels[alike] if alike.mean() > 0.15 else belt_colour(sample[None], track), colour)
 
 
 def _surface(stack: Pixels, track: Pixels, colour: Pixels) -> Pixels:
@@ -92,8 +95,8 @@ def _surface(stack: Pixels, track: Pixels, colour: Pixels) -> Pixels:
 
 
 def _contrast_above_texture(differences: Pixels) -> float:
-    counts, levels, limit = np.bincount(differences.ravel(), minlength=256), np.arange(256), float(LEAST_CONTRAST)
+    """Those of parts are in among them, so the limit rises only as far as the belt's own reach."""
+    below, limit = np.bincount(differences.ravel(), minlength=256).cumsum(), float(LEAST_CONTRAST)
     for _ in range(8):
-        within = counts * (levels <= limit)
-        limit = max(_TEXTURE_SIGMAS * math.sqrt(within @ levels**2 / max(within.sum(), 1)), LEAST_CONTRAST)
+        limit = max(_HEADROOM * int(np.searchsorted(below, 0.98 * below[min(int(limit), 255)])), LEAST_CONTRAST)
     return limit
