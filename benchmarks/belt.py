@@ -110,6 +110,9 @@ def main():
     truth = json.loads(video.with_suffix(".json").read_text())
     print(f"{len(truth['travels']):,} frames, with {truth['in_view']:.1f} parts in view on average")
 
+    loaded = flawline.load(model)
+    print(f"The model runs in {loaded.file.graph.precision}, at scale {loaded.card.preprocessing.scale:.2f}")
+
     good, line = ["good"] if find == "model" else [], [[SIDE // 2, 0], [SIDE // 2, SIDE]]
     options = ["--find", find, "--count-line", line, *(f"--good-class={name}" for name in good)]
     report("flawline inspect", *timed("inspect", model, video, "--json", *options), truth)

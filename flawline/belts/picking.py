@@ -13,7 +13,8 @@ from flawline.images import Pixels
 from flawline.video import Picture
 
 # Lengths are shares of the view's, along the belt.
-_STEP = 1 / 5  # between inspected frames
+_STEP = 1 / 4  # between inspected frames: a part of up to half the view is seen whole before the middle
+_LEARNING_STEP = 1 / 15
 _LEAST_STEP = 1 / 50  # below it, the belt only jitters
 _LONGEST_GAP = 1 / 3  # that parts can be followed across, when frames are lost
 _LEARNING = 1.0  # of the background, before any frame is handed on
@@ -94,7 +95,7 @@ class Picker:
     def _is_due(self, odometer: Odometer) -> bool:
         moved, skipped = self._moved(self._picked), self._now.number - self._picked.number
         if self._is_learning():
-            return moved >= _STEP / 3 or (skipped >= 5 * _MOST_SKIPPED and odometer.surprises > self._surprises)
+            return moved >= _LEARNING_STEP or (skipped >= 5 * _MOST_SKIPPED and odometer.surprises > self._surprises)
         if moved < _LEAST_STEP and odometer.surprises == self._surprises:
             return False
         if self._layout.every:

@@ -240,8 +240,8 @@ def test_frames_are_picked_by_speed_and_never_of_an_empty_or_stopped_belt():
     numbers = np.array([pick.position.number for pick in picks if pick.picture])
     assert len(outcomes) == 12
     assert not any(33 < number < 230 or 268 < number < 290 for number in numbers)
-    assert set(np.diff(numbers[(numbers > 233) & (numbers < 250)])) == {4}
-    assert set(np.diff(numbers[(numbers > 252) & (numbers < 262)])) == {2}
+    assert set(np.diff(numbers[(numbers > 233) & (numbers < 250)])) == {5}
+    assert set(np.diff(numbers[(numbers > 252) & (numbers < 262)])) <= {2, 3}
     _, picks = count(map(belt.frame, range(0, 1000, 20)), every=3)
     assert set(np.diff([pick.position.number for pick in picks if 25 < pick.position.number < 49])) == {3}
 
