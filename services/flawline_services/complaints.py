@@ -63,7 +63,7 @@ class Complaint:
     def outlook(self) -> str:
         model = f"Version {self.version.number}"
         if self.today is None:
-            return f"{model} cannot be tried on it. {self.problem}"
+            return f"{model} cannot be tried on it{f'. {self.problem}' if self.then else '.'}"
         verdict = f"{VERDICTS[self.today.verdict]}: {self.today.reason}"
         if is_caught(self.today):
             return f"{model} catches it, as {verdict}."
@@ -177,10 +177,14 @@ def _cause(result: Result, notes: Sequence[Note]) -> tuple[Cause, str] | None:
 def _why_passed(shelf: Shelf, result: Result, then: Result | None, today: Result | None) -> tuple[Cause, str]:
     if result.defects:
         return Cause.ALLOWED, f"The model found {_found(result.defects[0])}, which the specification allowed."
-    faint = [defect for view in (then or result).views for defect in view.faint]
     caught = today.defects if today and is_caught(today) else []
-    if caught:  # then we know where the defect is, and a faint finding elsewhere is chance
-        faint = [defect for defect in faint if any(_overlap(defect, other) for other in caught)]
+    found_in = {view.frame_id: view.defects for view in (today or Result()).views}
+    faint = [  # where we know the defect's place, a faint finding elsewhere is chance
+        defect
+        for view in (then or result).views
+        for defect in view.faint
+        if not caught or any(_overlap(defect, other) for other in found_in[view.frame_id])
+    ]
     try:
         thresholds = shelf.specification(setup_of(result)).thresholds
     except FlawlineError:
@@ -191,8 +195,8 @@ def _why_passed(shelf: Shelf, result: Result, then: Result | None, today: Result
     if caught:
         return Cause.MISSED, f"The pictures show {_found(caught[0])}, which the model of the time did not find."
     return Cause.NOT_SEEN, (
-        "Nothing came near a threshold. If the defect shows in the pictures, the model missed it. If not, it is "
-        "hidden from the cameras or their light, or arose after inspection."
+        "Nothing on record came near a threshold. If the defect shows in the pictures, the model missed it. If "
+        "not, it is hidden from the cameras or their light, or arose after inspection."
     )
 
 
@@ -204,6 +208,4 @@ def _found(defect: Defect) -> str:
 
 def _overlap(one: Defect, other: Defect) -> bool:
     a, b = one.box, other.box
-    return (
-        one.camera == other.camera and a.left < b.right and b.left < a.right and a.top < b.bottom and b.top < a.bottom
-    )
+    return a.left < b.right and b.left < a.right and a.top < b.bottom and b.top < a.bottom
