@@ -1,6 +1,7 @@
 """Plants with parts on record, for the tests of replays, complaints, shadow models and retention."""
 
 import itertools
+import re
 from dataclasses import replace
 
 from flawline.images import encode_jpeg
@@ -30,6 +31,11 @@ def plant_with(folder, file, product="", line="cameras: [{name: top}]", extra=""
         f"gateway: {{listen: 127.0.0.1:0}}\n{extra}"
     )
     return load_plant(folder / "plant.yaml")
+
+
+def s3_and_database(cluster):
+    """Without Kafka, which takes seconds to join and plays no part here."""
+    return "".join(re.findall(r"^(?:s3|database):.*\n(?: .*\n)*", cluster, re.MULTILINE))
 
 
 def frame(image, part_id=None, camera="top", **fields):

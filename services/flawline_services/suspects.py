@@ -4,10 +4,14 @@ import time
 from dataclasses import dataclass
 from datetime import timedelta
 
+from sqlalchemy import select
+
 from flawline.v1.inspection_pb2 import ResultFilter
 from flawline.v1.results_pb2 import VERDICT_OK, Result
 from flawline.v1.stages_pb2 import Setup
 from flawline_services.backends import Records
+from flawline_services.index import Index
+from flawline_services.index.tables import results
 from flawline_services.replaying import Judge
 
 HOURS = 4.0  # before and after a part that has no lot
@@ -55,11 +59,11 @@ def suspects(
     leaving_out: str = "",
 ) -> Step:
     """Replay the matching OK parts past a position, for about `seconds`. `leaving_out` is a result's id."""
-    passed = ResultFilter()
-    passed.CopyFrom(wanted)
-    passed.verdict = VERDICT_OK
     found, judged, unreadable, size, due = [], 0, 0, 1, time.monotonic() + seconds
-    while page := records.index.page(passed, after, size):
+    waiting = _passed(records.index, wanted, after)
+    while waiting:
+        page = _at(records.index, waiting[:size])
+        del waiting[:size]
         began, others = time.monotonic(), [result for result in page if result.result_id != leaving_out]
         for result, replayed in zip(others, judge.judge_many(others, setup), strict=True):
             if not isinstance(replayed, Result):
@@ -72,4 +76,21 @@ def suspects(
         if now >= due:
             break
         size = min(int(size * (due - now) / (now - began + 1e-6)) + 1, 4 * size, _MOST_AT_ONCE)
-    return Step(found, judged, unreadable, after, records.index.count_verdicts(passed, after).total())
+    return Step(found, judged, unreadable, after, len(waiting))
+
+
+def _passed(index: Index, wanted: ResultFilter, after: int) -> list[int]:
+    """The positions, in order. Only the lot or the period is left to an index: any other would read the whole past."""
+    row = results.c
+    period = [row.decided_us >= wanted.since.ToMicroseconds()] if wanted.HasField("since") else []
+    period += [row.decided_us < wanted.until.ToMicroseconds()] if wanted.HasField("until") else []
+    named = [row[name] + "" == value for name in ("product", "line") if (value := getattr(wanted, name))]
+    query = select(row.position).where(*period, *named, row.verdict + 0 == VERDICT_OK, row.position + 0 > after)
+    with index.engine.connect() as connection:
+        return sorted(connection.scalars(query.where(row.lot == wanted.lot) if wanted.lot else query))
+
+
+def _at(index: Index, positions: list[int]) -> list[Result]:
+    query = select(results.c.message).where(results.c.position.in_(positions)).order_by(results.c.position)
+    with index.engine.connect() as connection:
+        return [Result.FromString(message) for message in connection.scalars(query)]

@@ -16,7 +16,7 @@ from flawline_services.replaying import Replayer
 from flawline_services.shelf import stock_shelf
 from flawline_services.suspects import neighbours, suspects
 from tests.helpers import flawline, worker_of
-from tests.recorded import add_note, frame, lax, plant_with, results_of
+from tests.recorded import add_note, frame, lax, plant_with, results_of, s3_and_database
 
 
 def for_each_class(model, rule):
@@ -91,8 +91,8 @@ def test_a_files_name_will_do_for_a_serial_but_never_a_piece_of_it(tmp_path, mod
                 attempts_at(backends, serial)
 
 
-def test_suspects_come_in_steps_and_a_part_without_pictures_is_not_cleared(tmp_path, model, good, bad):
-    plant = plant_with(tmp_path, lax(model))
+def test_suspects_come_in_steps_and_a_part_without_pictures_is_not_cleared(tmp_path, model, cluster, good, bad):
+    plant = plant_with(tmp_path, lax(model), extra=s3_and_database(cluster))
     with open_backends(plant) as backends:
         worker = worker_of(plant, backends)
         worker.commit([frame(image, f"SN{n}", lot="L1") for n, image in enumerate([bad, good, bad, b"?", bad])])

@@ -1,7 +1,6 @@
 """Pictures expire, those that are kept stay readable, and the store's growth is foreseen."""
 
 import itertools
-import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -22,16 +21,14 @@ from flawline_services.retention import forecast, usage
 from flawline_services.retention.sweeping import sweep
 from flawline_services.store import StoreFullError
 from tests.helpers import wait_for, worker_of
-from tests.recorded import add_note, frame, pictures, plant_with, results_of
+from tests.recorded import add_note, frame, pictures, plant_with, results_of, s3_and_database
 
 DAYS = "retention: {ok_days: 7, ng_days: 365}\n"
 
 
 @pytest.fixture(params=["one PC", "servers"])
 def servers(request):
-    """S3 and PostgreSQL; retention has no use for Kafka."""
-    settings = request.getfixturevalue("cluster") if request.param == "servers" else ""
-    return "".join(re.findall(r"^(?:s3|database):.*\n(?: .*\n)*", settings, re.MULTILINE))
+    return s3_and_database(request.getfixturevalue("cluster")) if request.param == "servers" else ""
 
 
 def sweep_after(days, plant, records):
