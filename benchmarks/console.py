@@ -7,6 +7,7 @@ MODEL knows the demo's drawn parts. DIR is a folder for `flawline stack`, whose 
 
 import argparse
 import re
+import shutil
 import signal
 import statistics
 import subprocess
@@ -15,11 +16,14 @@ import tempfile
 import threading
 import time
 import uuid
-from contextlib import closing, contextmanager
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 import httpx
 import numpy as np
+from playwright.sync_api import sync_playwright
 
 from flawline.drawn_parts import draw_part
 from flawline.images import encode_jpeg
@@ -37,6 +41,7 @@ BATCH = 5000
 LOADS = 5  # of each page
 SPELL_S = 4.0  # for which the console is open or closed
 REFRESH_S = 2.0  # as in lines.js
+OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 def write_plant(folder, model, extra=""):
@@ -132,19 +137,40 @@ def time_pages(plant_file, part):
     return list(times.values())
 
 
-def watch(client, stop):
+@contextmanager
+def watching_from_afar(client):
     """Asks for what a browser on the Lines page does."""
-    loaded = set()
-    while not stop.is_set():
-        pictures = set(re.findall(r'<img src="([^"]+)"', client.get("/board").text)) - loaded
-        for picture in pictures:
-            client.get(picture).raise_for_status()
-        loaded |= pictures
-        stop.wait(REFRESH_S)
+
+    def watch():
+        loaded = set()
+        while not stop.is_set():
+            pictures = set(re.findall(r'<img src="([^"]+)"', client.get("/board").text)) - loaded
+            for picture in pictures:
+                client.get(picture).raise_for_status()
+            loaded |= pictures
+            stop.wait(REFRESH_S)
+
+    stop, watcher = threading.Event(), threading.Thread(target=watch)
+    watcher.start()
+    yield
+    stop.set()
+    watcher.join()
 
 
-def line_rates(plant_file, pairs):
+@contextmanager
+def watching_in(page, client):
+    page.goto(str(client.base_url))
+    yield
+    page.goto("about:blank")
+
+
+def line_rates(plant_file, pairs, watching):
     """Parts a second of a line that has a backlog, with the console closed and open by turns."""
+
+    def latest():
+        (result,) = index.latest(ResultFilter(), 1)
+        return np.array([result.position, result.decided_at.ToMicroseconds() / 1e6])
+
     draw_parts(plant_file.parent / "incoming", count := round((2 * pairs + 2) * SPELL_S * 1500))
     rates = {False: [], True: []}
     with running(plant_file) as client, closing(open_index(load_plant(plant_file))) as index:
@@ -152,17 +178,13 @@ def line_rates(plant_file, pairs):
             time.sleep(0.1)
         client.get("/")
         for is_open in ([False, True, True, False] * pairs)[: 2 * pairs]:
-            stop = threading.Event()
-            watcher = threading.Thread(target=watch if is_open else lambda *_: None, args=[client, stop])
-            first = index.at(range(last := index.last_position(), last + 1))[0]
-            watcher.start()
-            time.sleep(SPELL_S)
-            stop.set()
-            watcher.join()
-            last = index.at(range(last := index.last_position(), last + 1))[0]
-            seconds = (last.decided_at.ToMicroseconds() - first.decided_at.ToMicroseconds()) / 1e6
-            if last.position < count:
-                rates[is_open].append((last.position - first.position) / seconds)
+            with watching(client) if is_open else nullcontext():
+                time.sleep(0.5)
+                first = latest()
+                time.sleep(SPELL_S)
+                parts, seconds = latest() - first
+            if first[0] + parts < count:
+                rates[is_open].append(parts / seconds)
     return rates
 
 
@@ -182,8 +204,7 @@ def new_database(stack_folder):
             connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
-def report_pages(name, plant_file, arguments):
-    part = fill(plant_file, arguments.results, arguments.days)
+def report_pages(name, plant_file, part, arguments):
     print(f"\n{name}, {arguments.results:,} results over {arguments.days:g} days: median, first and slowest load in ms")
     for page, taken in zip(pages(part), time_pages(plant_file, part), strict=True):
         print(f"  {page[:52]:<52} {statistics.median(taken):6.0f} {taken[0]:6.0f} {max(taken):6.0f}", flush=True)
@@ -197,15 +218,25 @@ def main():
     parser.add_argument("--stack", type=lambda name: Path(name).absolute())
     parser.add_argument("--pairs", type=int, default=8, help="of spells with the console closed and open")
     parser.add_argument("--only", choices=["sqlite", "postgresql", "rate"])
+    parser.add_argument("--browser", action="store_true", help="the open console is Chromium, on the line's own cores")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        if arguments.only in (None, "sqlite"):
-            report_pages("SQLite", write_plant(Path(scratch, "sqlite"), arguments.model), arguments)
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as resources:
+        sections = {"SQLite": ""} if arguments.only in (None, "sqlite") else {}
         if arguments.only in (None, "postgresql") and arguments.stack:
-            with new_database(arguments.stack) as section:
-                report_pages("PostgreSQL", write_plant(Path(scratch, "server"), arguments.model, section), arguments)
+            sections["PostgreSQL"] = resources.enter_context(new_database(arguments.stack))
+        plants = [write_plant(Path(scratch, name), arguments.model, section) for name, section in sections.items()]
+        with ProcessPoolExecutor(2) as pool:
+            parts = list(pool.map(partial(fill, count=arguments.results, days=arguments.days), plants))
+        for name, plant_file, part in zip(sections, plants, parts, strict=True):
+            report_pages(name, plant_file, part, arguments)
+        resources.close()
         if arguments.only in (None, "rate"):
-            rates = line_rates(write_plant(Path(scratch, "rate"), arguments.model), arguments.pairs)
+            watching = watching_from_afar
+            if arguments.browser:
+                chromium = resources.enter_context(sync_playwright()).chromium
+                browser = chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+                watching = partial(watching_in, browser.new_page())
+            rates = line_rates(write_plant(Path(scratch, "rate"), arguments.model), arguments.pairs, watching)
             print()
             for name, own in (("closed", rates[False]), ("open", rates[True])):
                 print(f"Console {name:<7} {statistics.mean(own):6.0f} parts/s ({min(own):.0f}-{max(own):.0f})")

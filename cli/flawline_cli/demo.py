@@ -45,6 +45,7 @@ gateway: {listen: 127.0.0.1:0}  # any free port
 _DEFECTS_ON_THE_LINE = (0, 1, 2, 3, 1, 0, 0, 2)
 _COLUMNS = 4
 _MOST_PARTS = 3000  # so that a forgotten demo does not fill the disk
+_HEAD_START = 200  # parts, so that every page has something to show
 _TAKT_S = 0.7
 
 
@@ -105,7 +106,7 @@ def keep_feeding(folder: Path) -> NoReturn:
         strength = rng.uniform(0.2, 0.45) if rng.random() < 0.5 else 1
         picture = (good + strength * (bad.astype(float) - good)).astype(np.uint8)
         write_replacing(folder / f"SN{10001 + number}.jpg", encode_jpeg(picture))
-        time.sleep(_TAKT_S)
+        time.sleep(_TAKT_S if number > _HEAD_START else 0)
     while True:
         time.sleep(1)
 

@@ -68,7 +68,7 @@ def results(
         model=model and model_named(plant, product, model),
         verdict=messages.VERDICT_NUMBERS[verdict] if verdict else 0,
         label=printable(label),
-        part_id=part,
+        part_id=printable(part),
         windows=windows_of(plant.shifts, shift, since, until),
     )
     with closing(open_index(plant)) as index:

@@ -130,7 +130,7 @@ def test_the_yield_has_the_limits_of_a_p_chart_in_the_plants_own_hours(open_cons
     midnight, results = 1_700_000_000 // 86400 * 86400 - 19800, []
     for hour, seen, rejected in ((0, 1, 0), (6, 400, 8), (7, 100, 14), (18, 50, 50)):
         at = {"seconds": midnight + 3600 * hour + 5}
-        results += [Result(line="a", verdict=2 if n < rejected else 1, decided_at=at) for n in range(seen)]
+        results += [Result(line="a", lot="L1", verdict=2 if n < rejected else 1, decided_at=at) for n in range(seen)]
     for number, result in enumerate(results):
         result.result_id = result.part_id = str(number)
     console.backends.index.record("a", Batch(results))
@@ -145,6 +145,8 @@ def test_the_yield_has_the_limits_of_a_p_chart_in_the_plants_own_hours(open_cons
     limits = [float(row[column]) for row in rows for column in ("lower_limit", "centre", "upper_limit")]
     assert limits == pytest.approx([0.9252, 0.956, 0.9868, 0.8945, 0.956, 1], abs=1e-4)
     assert "1 outside" in console.http.get(f"/quality?{query}").text
+    lot = console.http.get("/quality/yield.csv?lot=L1").text.splitlines()[1:]
+    assert [row.split(",")[2] for row in lot] == ["1", "400", "100", "50"]
 
 
 def test_mutual_tls(open_console, tmp_path):

@@ -111,7 +111,7 @@ class Board:
     def _rate(self, own: Selection, recent: list[Result], now_us: int) -> float:
         ages = [age for each in recent if (age := now_us - each.decided_at.ToMicroseconds()) < _RATE_OVER_US]
         if len(ages) < _RECENT or ages[-1] > MINUTE_US / 2:
-            return len(ages) * MINUTE_US / max([*ages, MINUTE_US / 12])
+            return len(ages[1:]) * MINUTE_US / max([*ages, MINUTE_US / 12])
         since_us = (now_us // MINUTE_US - 1) * MINUTE_US  # so fast a line comes in batches, and needs a longer look
         minutes = replace(own, windows=[(since_us, since_us + 2 * MINUTE_US)])
         first = searching.oldest(self._index, minutes) or recent[-1]

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from flawline.drawing import class_colour
-from flawline.errors import FlawlineError, ImageError
+from flawline.errors import FlawlineError
 from flawline.images import Pixels, decode, encode_jpeg, encode_png, read_header
 from flawline.preprocessing import Preprocessing, resize
 from flawline.v1.results_pb2 import VERDICT_NOT_INSPECTED, Result, View
@@ -61,13 +61,13 @@ class Pictures:
         return header.width, header.height
 
     def preview(self, result: Result, number: int, plain: bool, live: bool) -> bytes:
-        """A JPEG of the part in one view. Empty if the frame is damaged."""
+        """A JPEG of the part in one view. Empty if the frame is damaged, lost or expired."""
         key = result.result_id, number, plain
         if (preview := self._previews.get(key)) is not None:
             return preview
         with self._decoding:
             began, preview = time.thread_time(), b""
-            with suppress(ImageError):
+            with suppress(FlawlineError):
                 preview = encode_jpeg(self._draw(result, result.views[number], plain), 85)
             self._previews[key] = preview
             if len(self._previews) > _PREVIEWS_KEPT:

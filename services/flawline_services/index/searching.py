@@ -6,10 +6,10 @@ from itertools import islice
 from sqlalchemy import ColumnElement, Row, exists, func, select
 
 from flawline.v1.results_pb2 import Result
-from flawline_services.index.deriving import MINUTE_US
+from flawline_services.index.deriving import HOUR_US, MINUTE_US
 from flawline_services.index.queries import Index
-from flawline_services.index.selection import Selection
-from flawline_services.index.tables import classes, minutes, results, reviews
+from flawline_services.index.selection import Selection, Window
+from flawline_services.index.tables import classes, hours, minutes, results, reviews
 
 _END = 2**62
 _JUST_READ = 5000  # of the newest results, which is quicker than asking the tallies and mostly enough
@@ -71,6 +71,17 @@ def first_moment_us(index: Index) -> int | None:
     with index.engine.connect() as connection:
         minute: int | None = connection.scalar(select(func.min(minutes.c.period)))
     return None if minute is None else minute * MINUTE_US
+
+
+def period_of(index: Index, selection: Selection) -> Window | None:
+    """The whole hours in which the selected results were decided."""
+    ends: list[int] = []
+    with index.engine.connect() as connection:
+        for table, where in selection.among_tallies():
+            unit = HOUR_US if table is hours else MINUTE_US
+            query = select(func.min(table.c.period), func.max(table.c.period) + 1)
+            ends += (end * unit for end in connection.execute(query.where(*where)).one() if end is not None)
+    return (min(ends), max(ends)) if ends else None
 
 
 def reviews_of(index: Index, found: list[Result]) -> dict[int, int]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fastapi import APIRouter, HTTPException, Response
+from fastapi.responses import RedirectResponse
 
 from flawline.errors import FlawlineError
 from flawline.images import suffix_of
@@ -40,8 +41,9 @@ def part(visit: Visitor, result_id: str) -> Response:
 @router.get("/views/{number}/preview")
 def preview(visit: Visitor, result_id: str, number: Position, plain: bool = False, live: bool = False) -> Response:
     with _view(visit, result_id, number) as (result, _):
-        content = visit.site.pictures.preview(result, number, plain, live)
-        return Response(content, 200 if content else 204, _KEEP, "image/jpeg")
+        if content := visit.site.pictures.preview(result, number, plain, live):
+            return Response(content, 200, _KEEP, "image/jpeg")
+    return RedirectResponse("/static/no-picture.svg", headers=_KEEP)
 
 
 @router.get("/views/{number}/tiles/{level}/{column}/{row}")

@@ -75,7 +75,9 @@ def _selected(visit: Visit, filters: Filters) -> tuple[Selection, Window]:
     since, until = filters.window(visit)
     if not filters.until:
         until = max(visit.now_us, since + 1)
-    if not filters.since:
+    if filters.lot and not (filters.since or filters.until) and (own := _period_of_lot(visit, filters.lot)):
+        since, until = own
+    elif not filters.since:
         this_shift = visit.site.plant.shifts.at(until - 1).since_us
         since = this_shift if filters.period == "shift" else until - _DAYS[filters.period] * 24 * HOUR_US
     since = min(max(since, searching.first_moment_us(visit.site.index) or 0), until - 1)
@@ -83,6 +85,13 @@ def _selected(visit: Visit, filters: Filters) -> tuple[Selection, Window]:
         raise FlawlineError(f"The period may be at most {MOST_DAYS} days. `flawline results --summary` has no limit.")
     period = since - since % MINUTE_US, until + -until % MINUTE_US
     return replace(filters.selection(visit, period), verdict=0, label="", part_id=""), period
+
+
+def _period_of_lot(visit: Visit, lot: str) -> Window | None:
+    """Nobody should have to know when a lot was made."""
+    if period := searching.period_of(visit.site.index, Selection(lot=lot, lines=visit.viewer.lines)):
+        return max(period[0], period[1] - MOST_DAYS * 24 * HOUR_US), period[1]
+    return None
 
 
 def _aspect(view: View) -> float:
