@@ -19,7 +19,7 @@ from flawline_services.registry import Registry
 from flawline_services.shelf import stock_shelf
 from flawline_trainers.gate import Bench, Comparison, compare, render_page
 from flawline_trainers.gate.bench import Deadline, Part, Showing
-from flawline_trainers.gate.comparison import Count, check_boxes, check_deadlines, check_verdicts
+from flawline_trainers.gate.comparison import Count, check_boxes, check_collapse, check_deadlines, check_verdicts
 from flawline_trainers.lessons import Lesson
 from tests.helpers import boxes, run_until_idle
 
@@ -128,6 +128,13 @@ def test_map_on_the_old_classes_must_hold_however_well_a_new_one_is_found(lost, 
     assert comparison.passed == passes
     assert comparison.better == ["It finds the new class stain, with an AP50 of 1.000."]
     assert np.isclose(comparison.scores["mAP50 of the old classes"][0], 1)
+
+
+@pytest.mark.parametrize(("val", "test", "passes"), [(0.3, 0.3, False), (0.8, 0.3, True), (0.3, 0.8, True)])
+def test_beating_the_live_model_on_wrong_labels_is_not_enough(model, val, test, passes):
+    comparison = Comparison(showing(), showing(), [], scores={"mAP50 of the old classes": (0.2, test)})
+    check_collapse(comparison, *(replace(model.card, metrics={"validation": {"map50": each}}) for each in (0.9, val)))
+    assert comparison.passed == passes
 
 
 @pytest.mark.parametrize(("frame_ms", "today_ms", "passes"), [(30, None, True), (30, 60, True), (30, 90, False)])

@@ -12,6 +12,7 @@ from flawline.errors import FlawlineError
 from flawline.evaluation.coco import COCO_IOUS, precision_table
 from flawline.evaluation.matching import match
 from flawline.geometry import to_xyxy
+from flawline.modelfile import Card
 from flawline.training.memory import Memory
 from flawline.v1.results_pb2 import VERDICT_NG, VERDICT_OK, Result
 from flawline_services.replaying import is_caught
@@ -22,6 +23,7 @@ FEWEST_PARTS = 5  # with fewer, no rise reaches that
 MAP_TOLERANCE = 0.02
 MAP_GAIN = 0.005  # the least that counts as better
 CLASS_FALL = 0.05  # of one class's AP50, which is reported
+COLLAPSE = 2 / 3  # of the mAP50 that the live model validated at
 FOUND_AP = 0.1  # from which a new class counts as learnt
 
 Pair = tuple[float | None, float | None]  # the live model's figure, and the candidate's
@@ -80,6 +82,7 @@ def compare(bench: Bench, live: Showing, candidate: Showing) -> Comparison:
     _check_pinned(comparison)
     check_verdicts(comparison, bench.parts)
     check_boxes(comparison, bench.classes, bench.truths)
+    check_collapse(comparison, *(bench.shelf.card(bench.product, each.model) for each in (live, candidate)))
     check_deadlines(comparison, bench.deadlines())
     if not comparison.better:
         comparison.refuse("It is not measurably better than the live model at anything.")
@@ -173,6 +176,17 @@ def check_boxes(comparison: Comparison, classes: list[str], truths: Sequence[Det
             comparison.worse.append(f"It has not learnt the new class {label}: its AP50 is {new:.3f}.")
         elif old - new >= CLASS_FALL:
             comparison.worse.append(f"AP50 of {label}: from {old:.3f} to {new:.3f}.")
+
+
+def check_collapse(comparison: Comparison, live: Card, candidate: Card) -> None:
+    """Where the test labels are as wrong as the others, a model that has learnt them beats one that is right."""
+    once, now = (card.metrics.get("validation", {}).get("map50") or 0.0 for card in (live, candidate))
+    tested = comparison.scores["mAP50 of the old classes"][1] or 0.0
+    if max(now, tested) < COLLAPSE * once:
+        comparison.refuse(
+            f"Its mAP50 is {now:.3f} in validation and {tested:.3f} in the test, where the live model once reached "
+            f"{once:.3f}. Look for wrong labels, or train for longer."
+        )
 
 
 def check_deadlines(comparison: Comparison, deadlines: Sequence[Deadline]) -> None:
