@@ -36,54 +36,41 @@ class Background:
     def find(self, thumbnail: Pixels, travel: Point) -> list[Floats]:
         """The parts' convex outlines, in the frame's pixels. Raises ImageError if the light has failed."""
         shift = np.subtract(travel, self._last[2] if self._last else travel) / self._scale
-        picture = cv2.convertScaleAbs(thumbnail, alpha=1 / self._gain(thumbnail, shift))
-        empty, faint = cv2.convertScaleAbs(self._empty.picture), _FAINT * self._empty.contrast
+        empty, contrast = cv2.convertScaleAbs(self._empty.picture), self._empty.contrast
+        fixtures, expected = _above(cv2.absdiff(empty, self._empty.surface), contrast), self._expected(shift)
+        picture = cv2.convertScaleAbs(thumbnail, alpha=1 / self._gain(thumbnail, cv2.bitwise_or(fixtures, expected)))
         beyond = cv2.max(  # a pixel's slack, for a camera that trembles
             cv2.subtract(picture, cv2.dilate(empty, _SQUARE)), cv2.subtract(cv2.erode(empty, _SQUARE), picture)
         )
-        differs, unlike_belt = _above(beyond, faint), _above(cv2.absdiff(picture, self._empty.surface), faint)
+        differs, distinct = _above(beyond, _FAINT * contrast), _above(beyond, contrast)
+        unlike_belt = _above(cv2.absdiff(picture, self._empty.surface), _FAINT * contrast)
         mask = cv2.morphologyEx(cv2.bitwise_and(differs, unlike_belt), cv2.MORPH_OPEN, _SQUARE)
-        off_belt = _above(cv2.absdiff(empty, self._empty.surface), self._empty.contrast)
+
         blobs = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
-        distinct, scenery = _above(beyond, self._empty.contrast), self._scenery(blobs, mask, picture, shift, off_belt)
         weak = [blob for blob in blobs if _count(distinct, blob) < 0.25 * _count(mask, blob) + _SPECK]
+        scenery = []
+        if self._last and math.hypot(*shift) >= 3:
+            changed = _above(cv2.absdiff(picture, self._last[0]), _FAINT * contrast)
+            scenery = [blob for blob in blobs if _is_scenery(blob, mask, changed, expected, fixtures)]
         cv2.drawContours(mask, [*weak, *scenery], -1, 0, cv2.FILLED)
-        uncovered = cv2.subtract(off_belt, unlike_belt)  # a part lay there all the while that the belt was learnt
-        cv2.accumulateWeighted(
-            picture, self._empty.picture, 1, cv2.drawContours(uncovered, scenery, -1, 255, cv2.FILLED)
-        )
+
+        uncovered = cv2.subtract(fixtures, unlike_belt)  # a part lay there all the while that the belt was learnt
+        cv2.accumulateWeighted(picture, self._empty.picture, 1, cv2.drawContours(uncovered, scenery, -1, 255, -1))
         free = cv2.bitwise_not(cv2.dilate(differs, _SQUARE, iterations=2))
         cv2.accumulateWeighted(picture, self._empty.picture, _ADAPTATION, free)
         self._last = picture, mask, travel
         return [outline * self._scale for outline in self._separator.outlines(mask, shift)]
 
-    def _scenery(
-        self, blobs: Sequence[Pixels], mask: Pixels, picture: Pixels, shift: Floats, off_belt: Pixels
-    ) -> list[Pixels]:
-        """The blobs that stood still while the belt moved, unless one part has taken the place of the next.
+    def _expected(self, shift: Floats) -> Pixels:
+        """Where parts may be: those of the last frame, moved on, and any in the stretch that has come into view."""
+        mask = self._last[1] if self._last else np.full(self._empty.track.shape, 255, np.uint8)
+        return cv2.warpAffine(mask, np.column_stack([np.eye(2), shift.round()]), mask.shape[::-1], borderValue=255)
 
-        A rail that has shifted looks like a row of such parts, but lies beside its old self.
-        """
-        if not self._last or math.hypot(*shift) < 3:
-            return []
-        changed, size = _above(cv2.absdiff(picture, self._last[0]), _FAINT * self._empty.contrast), mask.shape[::-1]
-        carried = cv2.warpAffine(self._last[1], np.column_stack([np.eye(2), shift.round()]), size, borderValue=255)
-        still = [blob for blob in blobs if _count(changed, blob) < 0.01 * _count(mask, blob)]
-        rails = cv2.dilate(off_belt, _SQUARE, iterations=3) if still else off_belt
-        return [
-            blob
-            for blob in still
-            if _count(carried, blob) < _count(mask, blob) / 2 or _count(rails, blob) > max(cv2.boundingRect(blob)[2:])
-        ]
-
-    def _gain(self, thumbnail: Pixels, shift: Floats) -> float:
-        """The light's strength against that of the background, judged where no part is expected."""
-        track = self._empty.track
-        free = (
-            np.roll(self._last[1], shift.round().astype(int)[::-1], axis=(0, 1))[::5, ::5] == 0 if self._last else False
-        )
-        if (sampled := free & track[::5, ::5]).sum() > 0.05 * track[::5, ::5].sum():
-            times = gain(thumbnail[::5, ::5][sampled], self._empty.picture[::5, ::5][sampled])
+    def _gain(self, thumbnail: Pixels, covered: Pixels) -> float:
+        """The light's strength against that of the background, judged on bare belt."""
+        bare, track = covered[::5, ::5] == 0, self._empty.track
+        if bare.mean() > 0.03:
+            times = gain(thumbnail[::5, ::5][bare], self._empty.picture[::5, ::5][bare])
         else:
             times = gain(belt_colour(thumbnail[None], track), belt_colour(self._empty.surface[None], track))
         if not 1 / _GREATEST_GAIN < times < _GREATEST_GAIN:
@@ -91,12 +78,23 @@ class Background:
         return times
 
 
+def _is_scenery(blob: Pixels, mask: Pixels, changed: Pixels, expected: Pixels, fixtures: Pixels) -> bool:
+    """It stood still while the belt moved, and not because one part has taken the place of the next.
+
+    A rail that has shifted looks like a row of such parts, but lies beside its old self.
+    """
+    pixels = _count(mask, blob)
+    if _count(changed, blob) >= 0.01 * pixels:
+        return False
+    return _count(expected, blob) < pixels / 2 or _count(fixtures, blob, margin=3) > max(cv2.boundingRect(blob)[2:])
+
+
 def _above(difference: Pixels, level: float) -> Pixels:
     """In any channel."""
     return cv2.bitwise_not(cv2.inRange(difference, (0, 0, 0), (level,) * 3))
 
 
-def _count(mask: Pixels, blob: Pixels) -> int:
+def _count(mask: Pixels, blob: Pixels, margin: int = 0) -> int:
     """In the box around the blob."""
     x, y, width, height = cv2.boundingRect(blob)
-    return cv2.countNonZero(mask[y : y + height, x : x + width])
+    return cv2.countNonZero(mask[max(y - margin, 0) : y + height + margin, max(x - margin, 0) : x + width + margin])

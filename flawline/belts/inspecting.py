@@ -1,5 +1,6 @@
 """A video of a belt from end to end, in this process: one verdict for each part, and the annotated video."""
 
+import bisect
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -39,7 +40,7 @@ class BeltInspection:
     def outcomes(self, pictures: Iterable[Picture | ImageError]) -> Iterator[Outcome]:
         picks = Picker(self._layout).pick(pictures, self._trail if self._remember else None)
         for pick, found in map_ordered(self._detect, picks):
-            self.short_of_the_line = self.tracker.awaited()
+            self.short_of_the_line = 0 if pick.position.fault else self.tracker.awaited()
             outcomes = self.tracker.see(pick.position, found, Job())
             if self._remember:
                 self._note(pick.position.number, outcomes)
@@ -49,12 +50,13 @@ class BeltInspection:
         """Between inspected frames, the boxes move with the belt."""
         if len(self._boxes) < 2:  # it had no picture
             return
-        boxes: dict[str, Edges] = {}
+        looks = sorted(self._boxes)
         counts, due = dict.fromkeys(Verdict, 0), sorted(self._outcomes.values(), key=lambda each: -each[0])
         with writing_video(target, frame_rate(source)) as write:
             for number, (picture, travel) in enumerate(zip(read_pictures(source), self._trail, strict=False), 1):
-                boxes = self._boxes.get(number, boxes)
-                while due and min(due[-1][0], len(self._trail)) <= number:
+                after = bisect.bisect_left(looks, number)
+                boxes = self._boxes[looks[max(after - 1, 0)]] | self._boxes[looks[min(after, len(looks) - 1)]]
+                while due and due[-1][0] <= number:
                     counts[due.pop()[1]] += 1
                 if isinstance(picture, Picture):
                     placed = {name: moved(box, *travel) for name, box in boxes.items()}
@@ -72,7 +74,18 @@ class BeltInspection:
         for outcome in outcomes:
             left, top = outcome.sights[0].region[:2] if outcome.sights else (0, 0)
             defects = [moved_defect(defect, -left, -top) for defect in outcome.judgement.defects]
-            self._outcomes[outcome.name] = number, outcome.judgement.verdict, defects
+            self._outcomes[outcome.name] = self._crossing(number, outcome.name), outcome.judgement.verdict, defects
+
+    def _crossing(self, number: int, name: str) -> int:
+        """The frame in which a part crossed the line, which the tracker only learns of at frame `number`."""
+        number, box = min(number, len(self._trail)), self._boxes[number].get(name)
+        if box is None:
+            return number
+
+        def side(frame: int) -> bool:
+            return self._layout.count_line.distance(moved(box, *self._trail[frame - 1])) > 0
+
+        return next((frame for frame in range(number, 1, -1) if side(frame - 1) != side(number)), number)
 
     def _drawn(self, pixels: Pixels, number: int, parts: dict[str, Edges], counts: dict[Verdict, int]) -> Pixels:
         height, width = pixels.shape[:2]
@@ -94,7 +107,7 @@ class BeltInspection:
         ends = (np.array([line.start, line.end]) * picture.shape[1] / width).round().astype(np.int32)
         cv2.polylines(picture, [ends], False, _LINE, 2)
         tally = "   ".join([f"Parts {sum(counts.values())}", *(f"{name} {n}" for name, n in counts.items() if n)])
-        picture[: size * 3 // 2] //= 4
+        picture[: size * 3 // 2, : cv2.getTextSize((0, 0), tally, (0, 0), font_for(tally), size)[2] + size * 2] //= 4
         cv2.putText(picture, tally, (size // 2, size * 9 // 8), _FOLLOWED, font_for(tally), size, 500)
         return picture
 

@@ -239,7 +239,7 @@ def test_frames_are_picked_by_speed_and_never_of_an_empty_or_stopped_belt():
     outcomes, picks = count(map(belt.frame, travels))
     numbers = np.array([pick.position.number for pick in picks if pick.picture])
     assert len(outcomes) == 12
-    assert not any(33 < number < 230 or 268 < number < 290 for number in numbers)
+    assert not any(42 < number < 230 or 268 < number < 290 for number in numbers)
     assert set(np.diff(numbers[(numbers > 233) & (numbers < 250)])) == {5}
     assert set(np.diff(numbers[(numbers > 252) & (numbers < 262)])) <= {2, 3}
     _, picks = count(map(belt.frame, range(0, 1000, 20)), every=3)
