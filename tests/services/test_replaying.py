@@ -18,7 +18,16 @@ from flawline_services.shelf import setup_of
 from tests.helpers import flanges, run_until_idle, wait_for, worker_of
 from tests.recorded import frame, lax, pictures, plant_with, results_of
 
-NEW_SINCE_VERSION_1 = ("lot", "specification", "anomaly_model", "deadline_at", "late", "stage_ms", "views")
+NEW_SINCE_VERSION_1 = (
+    "format_version",
+    "lot",
+    "specification",
+    "anomaly_model",
+    "deadline_at",
+    "late",
+    "stage_ms",
+    "views",
+)
 
 
 def judged(result):
