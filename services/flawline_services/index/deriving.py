@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Table, case, func, select
+from sqlalchemy import Connection, Executable, Table, bindparam, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from flawline.v1.notes_pb2 import Note
@@ -26,8 +26,9 @@ def derive_from_results(connection: Connection, new: Sequence[Result]) -> None:
     by_minute = _merged(row for result in new for row in _tallies_of(result))
     by_hour = _merged(row | {"period": row["period"] // 60} for row in by_minute)
     for table, rows in ((minutes, by_minute), (hours, by_hour)):
-        for *key, long in connection.execute(_adding_to(table, connection.dialect.name), rows).all():
-            if long:
+        connection.execute(_adding_to(table, connection.dialect.name), rows)
+        if periods := sorted({row["period"] for row in rows if row["places"]}):
+            for *key, long in connection.execute(_long_places(table), {"periods": periods}).all():
                 same_key = (table.c[name] == value for name, value in zip(_KEY, key, strict=True))
                 connection.execute(table.update().where(*same_key).values(places=places.shortened(long)))
     if pairs := {(defect.label, result.position) for result in new for defect in result.defects}:
@@ -99,7 +100,6 @@ def _merged(rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
 
 @cache
 def _adding_to(table: Table, database: str) -> Executable:
-    """Returns each row's key, and its places if they have grown long."""
     insert = insert_for(database)(table)
     least, greatest = (func.least, func.greatest) if database == "postgresql" else (func.min, func.max)
     sums = {name: table.c[name] + insert.excluded[name] for name in ("parts", "defects", "places")}
@@ -107,5 +107,10 @@ def _adding_to(table: Table, database: str) -> Executable:
         "first_position": least(table.c.first_position, insert.excluded.first_position),
         "last_position": greatest(table.c.last_position, insert.excluded.last_position),
     }
-    long = case((func.length(table.c.places) > places.LONGEST, table.c.places))
-    return insert.on_conflict_do_update(index_elements=_KEY, set_=sums | ends).returning(*table.primary_key, long)
+    return insert.on_conflict_do_update(index_elements=_KEY, set_=sums | ends)
+
+
+@cache
+def _long_places(table: Table) -> Executable:
+    is_long = table.c.period.in_(bindparam("periods")), func.length(table.c.places) > places.LONGEST
+    return select(*table.primary_key, table.c.places).where(*is_long).with_for_update()
