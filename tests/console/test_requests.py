@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import ssl
 import subprocess
 import sys
@@ -175,3 +176,11 @@ def test_a_taken_port_stops_a_plant_only_if_it_was_asked_for(open_console):
 def test_starting_a_plant_loads_no_web_library():
     code = "import sys, flawline_services.console; sys.exit(bool({'fastapi', 'uvicorn'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_lines_page_finds_the_last_rejects_far_back(open_console):
+    console = open_console()
+    verdicts = {3: 2, 5: 4, 8: 2, 9: 3, 20: 2, 30: 4, 40: 2, 290: 3}
+    parts = [Result(result_id=f"id{n}", part_id=f"SN{n}", line="a", verdict=verdicts.get(n, 1)) for n in range(300)]
+    console.backends.index.record("a", Batch(parts))
+    assert re.findall(r'title="SN(\d+)', console.http.get("/board").text) == ["290", "40", "30", "20", "9", "8"]

@@ -4,7 +4,6 @@ import threading
 import time
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import partial
 
 from flawline.v1.notes_pb2 import Note
 from flawline.v1.results_pb2 import VERDICT_NG, VERDICT_NOT_INSPECTED, VERDICT_REVIEW, Result
@@ -101,12 +100,14 @@ class Board:
 
     def _news(self, own: Selection, now: Now) -> tuple[list[Result], list[Result]]:
         """The latest parts since the last look, and the latest of them that did not pass."""
-        since = partial(searching.newest, before=now.position + 1, after=self._last.position if self._last else 0)
-        recent = since(self._index, own, _RECENT)
+        after = self._last.position if self._last else 0
+        recent = searching.newest(self._index, own, _RECENT, now.position + 1, after)
         not_ok = [result for result in recent if result.verdict in _NOT_OK]
-        if len(recent) == _RECENT and len(not_ok) < SHOWN:
-            not_ok = [each for verdict in _NOT_OK for each in since(self._index, replace(own, verdict=verdict), SHOWN)]
-        return recent, sorted(not_ok, key=lambda result: -result.position)[:SHOWN]
+        for verdict in _NOT_OK if len(recent) == _RECENT and len(not_ok) < SHOWN else ():
+            not_ok += searching.newest(self._index, replace(own, verdict=verdict), SHOWN, recent[-1].position, after)
+            not_ok.sort(key=lambda result: -result.position)
+            after = not_ok[SHOWN - 1].position if len(not_ok) >= SHOWN else after
+        return recent, not_ok[:SHOWN]
 
     def _rate(self, own: Selection, recent: list[Result], now_us: int) -> float:
         ages = [age for each in recent if (age := now_us - each.decided_at.ToMicroseconds()) < _RATE_OVER_US]
