@@ -1,6 +1,6 @@
 """The console's page times over a million results, and what an open console costs a line.
 
-Usage: python benchmarks/console.py MODEL [--results N] [--stack DIR]
+Usage: python benchmarks/console.py MODEL [--results N] [--stack DIR] [--keep DIR]
 
 MODEL knows the demo's drawn parts. DIR is a folder for `flawline stack`, whose PostgreSQL is measured beside SQLite.
 """
@@ -17,7 +17,7 @@ import threading
 import time
 import uuid
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -45,7 +45,7 @@ OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking",
 
 
 def write_plant(folder, model, extra=""):
-    (folder / "incoming").mkdir(parents=True)
+    (folder / "incoming").mkdir(parents=True, exist_ok=True)
     lines = [f"  - {{name: {line}, product: flange, cameras: [{{name: top}}]}}\n" for line in LINES]
     lines[0] = lines[0].replace("name: top", "name: top, source: ./incoming")
     (folder / "plant.yaml").write_text(
@@ -68,12 +68,14 @@ def draw_parts(folder, count):
 def fill(plant_file, count, days):
     """Copies of 200 really inspected parts, spread over the lines and the past days. One part in fifty is for review,
     and most of those have had it."""
-    draw_parts(plant_file.parent / "incoming", 200)
-    subprocess.run([*COMMAND, plant_file, "--until-idle"], check=True, capture_output=True)
-    rng, now_us = np.random.default_rng(1), time.time_ns() // 1000
+    rng = np.random.default_rng(1)
     with closing(open_index(load_plant(plant_file))) as index:
-        real = list(index.every(ResultFilter()))
-        for start in range(len(real) + 1, count + 1, BATCH):
+        if index.last_position() < 200:
+            draw_parts(plant_file.parent / "incoming", 200)
+            subprocess.run([*COMMAND, plant_file, "--until-idle"], check=True, capture_output=True)
+        real = index.at(range(1, 201))
+        now_us = real[0].decided_at.ToMicroseconds()
+        for start in range(index.last_position() + 1, count + 1, BATCH):
             results, notes = [], []
             for position in range(start, min(start + BATCH, count + 1)):
                 result = Result()
@@ -189,19 +191,21 @@ def line_rates(plant_file, pairs, watching):
 
 
 @contextmanager
-def new_database(stack_folder):
+def database(stack_folder, is_kept):
     import psycopg
 
     from flawline_services.stack import Stack
 
     url = re.search(r"url: (\S+)", Stack(stack_folder).up())[1]
-    name, secret = f"benchmark_{uuid.uuid4().hex[:8]}", stack_folder / "postgres.secret"
+    name, secret = f"console_benchmark_{'kept' if is_kept else uuid.uuid4().hex[:8]}", stack_folder / "postgres.secret"
     with psycopg.connect(url, password=secret.read_text(), autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
+        with suppress(psycopg.errors.DuplicateDatabase):
+            connection.execute(f"CREATE DATABASE {name}")
         try:
             yield f"database:\n  url: {url.removesuffix('postgres')}{name}\n  password: ${{file:{secret}}}\n"
         finally:
-            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+            if not is_kept:
+                connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 def report_pages(name, plant_file, part, arguments):
@@ -216,6 +220,7 @@ def main():
     parser.add_argument("--results", type=int, default=1_000_000)
     parser.add_argument("--days", type=float, default=365, help="a longer past has more tallies, and is harder")
     parser.add_argument("--stack", type=lambda name: Path(name).absolute())
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keeps the filled plants for the next run")
     parser.add_argument("--pairs", type=int, default=8, help="of spells with the console closed and open")
     parser.add_argument("--only", choices=["sqlite", "postgresql", "rate"])
     parser.add_argument("--browser", action="store_true", help="the open console is Chromium, on the line's own cores")
@@ -223,8 +228,11 @@ def main():
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as resources:
         sections = {"SQLite": ""} if arguments.only in (None, "sqlite") else {}
         if arguments.only in (None, "postgresql") and arguments.stack:
-            sections["PostgreSQL"] = resources.enter_context(new_database(arguments.stack))
-        plants = [write_plant(Path(scratch, name), arguments.model, section) for name, section in sections.items()]
+            sections["PostgreSQL"] = resources.enter_context(database(arguments.stack, arguments.keep))
+        plants = [
+            write_plant(Path(arguments.keep or scratch, name), arguments.model, section)
+            for name, section in sections.items()
+        ]
         with ProcessPoolExecutor(2) as pool:
             parts = list(pool.map(partial(fill, count=arguments.results, days=arguments.days), plants))
         for name, plant_file, part in zip(sections, plants, parts, strict=True):

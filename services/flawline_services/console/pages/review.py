@@ -101,8 +101,6 @@ def decide(visit: Visitor, result_id: str, decision: Decision) -> None:
     shapes = {number: [box.shape() for box in boxes] for number, boxes in decision.labels.items()}
     if verdict == VERDICT_NG and _would_be_learnt_as_good(visit, result, shapes):
         raise FlawlineError("Draw a box around the defect, or this part would be learnt as a good one.")
-    if not all(shapes.values()) and (whole := _good_classes(visit, result)):
-        raise FlawlineError(f"This model finds whole parts, so a good one needs a box of the class {whole[0]}.")
     for number, drawn in shapes.items():
         label_part(backends, result, result.views[number], drawn, by)
     note = Note(by=by, line=result.line, product=result.product, result_id=result.result_id)
@@ -118,10 +116,6 @@ def _needs_reason(result: Result, verdict: int) -> bool:
 def _would_be_learnt_as_good(visit: Visit, result: Result, new: dict[int, list[Shape]]) -> bool:
     labels = [new.get(number, earlier) for number, earlier in enumerate(_labelled(visit, result))]
     return not any(labels) and any(label is not None for label in labels)
-
-
-def _good_classes(visit: Visit, result: Result) -> list[str]:
-    return list(specification.good_classes) if (specification := visit.site.specification(result)) else []
 
 
 def _labelled(visit: Visit, result: Result) -> list[Sequence[Shape] | None]:
@@ -156,7 +150,6 @@ def _page(visit: Visit, turn: Turn, **queue: Any) -> Response:
         views=views,
         classes={label: colour(label) for label in classes},
         needs_reason=[each for each in (Verdict.OK, Verdict.NG) if _needs_reason(result, VERDICT_NUMBERS[each])],
-        needs_boxes=bool(_good_classes(visit, result)),
         earlier=reviews[-1] if reviews else None,
         **queue,
     )

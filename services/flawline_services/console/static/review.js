@@ -58,7 +58,7 @@ function areDismissed(number) {
 function labels() {
   const entries = [...seen].flatMap((number) => {
     const boxes = areDismissed(number) ? [] : editor.boxes[number].map(({ label, points }) => ({ label, points }));
-    const isKnown = (verdict === "OK" && !("needsBoxes" in page)) || boxes.length || editor.isEdited(number);
+    const isKnown = verdict === "OK" || boxes.length || editor.isEdited(number);
     return viewer.views[number].inspected && viewer.views[number].width && isKnown ? [[number, boxes]] : [];
   });
   return Object.fromEntries(entries);
