@@ -206,7 +206,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["story", "speed"])
     parser.add_argument("--train-minutes", type=float, default=2, help="for each training from scratch")
-    parser.add_argument("--retrain-minutes", type=float, default=2.5, help="for the story's Ray Train job")
+    parser.add_argument("--retrain-minutes", type=float, default=3, help="for the story's Ray Train job")
     parser.add_argument("--new-class", default="scratches")
     parser.add_argument("--first", type=Path, help="a first model, trained on the same images, to use again")
     parser.add_argument("--report", type=Path, help="where to keep the story's gate report")

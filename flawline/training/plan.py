@@ -129,8 +129,8 @@ def _upright_sides(shapes: Sequence[Shape]) -> Floats:
 def _sides(shapes: Sequence[Shape], scale: float, rotated: bool) -> Floats:
     if not rotated:
         return _upright_sides(shapes) * scale
-    turned: Floats = np.array([enclosing_box(shape.points)[2:4] for shape in shapes])
-    return turned.clip(min=1) * scale
+    turned: Floats = np.array([enclosing_box(shape.points)[2:4] for shape in shapes]).clip(min=1) * scale
+    return turned
 
 
 def _run_in_any_direction(shapes: Sequence[Shape]) -> bool:

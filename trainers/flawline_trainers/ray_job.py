@@ -6,8 +6,8 @@ Import it only once connected to Ray, which reads its settings on import.
 import logging
 import os
 import socket
-import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,8 +32,11 @@ from flawline.training.budget import Budget
 from flawline.training.loop import Crew, Fitted, Progress, State
 from flawline_services.access.certificates import as_pem, read_certificates
 from flawline_services.plant.servers import S3
+from flawline_services.retrying import running_loop
 from flawline_services.store import Store, open_store
 from flawline_trainers.job import Job
+
+log = logging.getLogger(__name__)
 
 MAX_FAILURES = 3
 MAX_WAITS = 10  # of a minute each, for the cluster to find room for the workers
@@ -72,7 +75,8 @@ def train_on_ray(job: Job, s3: S3, budget: Budget, on_this_machine: bool) -> tup
             ),
         )
         try:
-            result: Any = trainer.fit()
+            with running_loop("Following the workers", partial(_repeat_news, job, store)):
+                result: Any = trainer.fit()
             net, facts = job.net(), dict(result.metrics)
             net.load_state_dict(State.average_in(Path(result.checkpoint.to_directory(f"{folder}/last"), _STATE)))
         except ray.train.TrainingFailedError as error:
@@ -80,6 +84,18 @@ def train_on_ray(job: Job, s3: S3, budget: Budget, on_this_machine: bool) -> tup
         finally:
             _empty(store, job.folder("checkpoints"))
     return Fitted(net.eval(), facts.pop("crops_seen")), facts
+
+
+def _repeat_news(job: Job, store: Store, stop: threading.Event) -> None:
+    """What the first worker has left in the store. Ray's own forwarding would bury it under hundreds of lines."""
+    while not stop.wait(1):
+        for key in store.keys(_news_folder(job)):
+            log.info("%s", store.get(key).decode())
+            store.delete(key)
+
+
+def _news_folder(job: Job) -> str:
+    return f"{job.folder('checkpoints')}/news"
 
 
 @dataclass(frozen=True)
@@ -91,7 +107,7 @@ class _Order:
 
 def _work(order: _Order) -> None:
     context, job = ray.train.get_context(), order.job
-    rank, workers, crew = context.get_world_rank(), context.get_world_size(), _Workers()
+    rank, workers, crew = context.get_world_rank(), context.get_world_size(), _Workers(job)
     torch.set_num_threads(job.plant.product(job.product).retraining.cpus_per_worker)
     budget = Budget(time.monotonic() + order.until - time.time(), order.steps)
     fitted = job.train(None if rank else job.validation(budget), budget, crew.tell, get_device(), crew, rank, workers)
@@ -111,7 +127,9 @@ class _Loss(nn.Module):
 
 
 class _Workers(Crew):
-    resumed_at: int | None = None
+    def __init__(self, job: Job) -> None:
+        self._store, self._news = open_store(job.plant), _news_folder(job)
+        self.resumed_at: int | None = None
 
     def join(self, state: State) -> Callable[[Tensor, Tensor], Tensor]:
         self._state, self._leads, self._device = state, distributed.get_rank() == 0, get_device()
@@ -119,7 +137,7 @@ class _Workers(Crew):
             with checkpoint.as_directory() as folder:
                 state.load(Path(folder, _STATE))
             self.resumed_at = state.step
-            self._say(f"Resuming from step {state.step}")
+            self._say(f"A worker was lost. Resuming from step {state.step}.")
         self._saved_at, self._saved_tenth = time.monotonic(), int(state.done * _CHECKPOINTS)
         self._told_tenth = self._saved_tenth
         return DistributedDataParallel(_Loss(state.net), find_unused_parameters=True)
@@ -146,9 +164,8 @@ class _Workers(Crew):
             self._say(f"Training {progress.done:4.0%}, loss {progress.loss:.2f}")
 
     def _say(self, message: str) -> None:
-        """Ray passes it on to the command."""
         if self._leads:
-            sys.stderr.write(f"{message}\n")
+            self._store.put(f"{self._news}/{time.time_ns()}", message.encode())
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """From a product's labels and its live model to a candidate that has been through the gate."""
 
 import logging
+import os
 import sys
 import time
 import uuid
@@ -131,7 +132,8 @@ def _train(job: "Job", data_version: str, budget: Budget, report: "Callable[[Pro
     if plant.ray and plant.s3:
         log.info("Starting Ray Train with %d workers.", plant.product(job.product).retraining.workers)
 
-        with redirect_stdout(sys.stderr), connected_to_ray(plant.ray):  # Ray repeats what its workers print
+        os.environ.setdefault("RAY_LOG_TO_DRIVER", "0")
+        with redirect_stdout(sys.stderr), connected_to_ray(plant.ray):  # Ray prints its warnings
             from flawline_trainers.ray_job import train_on_ray
 
             fitted, facts = train_on_ray(job, plant.s3, budget, on_this_machine=plant.ray.address == "local")
