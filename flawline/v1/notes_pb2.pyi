@@ -296,7 +296,7 @@ Global___Changeover: _TypeAlias = Changeover  # noqa: Y015
 
 @_typing.final
 class Expiry(_message.Message):
-    """Retention has deleted the pictures of a line's parts with this verdict, apart from those on hold."""
+    """Retention has deleted the pictures of the parts with this verdict, apart from those on hold."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -106,7 +106,7 @@ class Result(_message.Message):
     verdict: Global___Verdict.ValueType
     reason: _builtins.str
     score: _builtins.float
-    """The strongest defect's score, however faint, from 0 to 1. Absent if the part was not inspected."""
+    """The strongest defect's score, however faint, from 0 to 1. Absent if some view was not inspected."""
     model: _builtins.str
     """The hash of the model file, as "sha256:..."."""
     camera: _builtins.str

@@ -127,5 +127,6 @@ def _together(classes: int, named: Detections | ImageError, odd: Detections | Im
 def _reason(error: Exception) -> str:
     if isinstance(error, ImageError):
         return str(error)
-    log.error("A frame could not be inspected.", exc_info=error)
+    log.error("A frame could not be inspected: %s", describe(error))
+    log.debug("In full:", exc_info=error)
     return f"internal error ({describe(error)})"
