@@ -69,7 +69,7 @@ def _shrunk(pixels: Pixels, size: tuple[int, int]) -> Pixels:
     """By halves, which is many times faster than in one step. Skipping pixels would make a woven belt shimmer."""
     while pixels.shape[1] >= 2 * size[0] and pixels.shape[0] >= 2 * size[1]:
         pixels = cv2.resize(pixels, (pixels.shape[1] // 2, pixels.shape[0] // 2))
-    return cv2.resize(pixels, size)
+    return cv2.resize(cv2.blur(pixels, (2, 2)) if pixels.shape[1] > 1.3 * size[0] else pixels, size)
 
 
 def is_video_name(name: str) -> bool:

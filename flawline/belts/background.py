@@ -27,9 +27,9 @@ def thumbnail_size(size: Size) -> Size:
 
 
 class Background:
-    def __init__(self, samples: Sequence[Pixels], size: Size) -> None:
+    def __init__(self, samples: Sequence[Pixels], size: Size, runs_down: bool) -> None:
         """Learns from RGB thumbnails of the moving belt."""
-        self._empty, self._separator = EmptyBelt.learn(samples), Separator()
+        self._empty, self._separator = EmptyBelt.learn(samples, runs_down), Separator()
         self._scale = np.divide(size, samples[0].shape[1::-1])
         self._last: tuple[Pixels, Pixels, Point] | None = None  # a thumbnail, the mask of its parts, and the travel
 
@@ -47,7 +47,7 @@ class Background:
         mask = cv2.morphologyEx(cv2.bitwise_and(differs, unlike_belt), cv2.MORPH_OPEN, _SQUARE)
 
         blobs = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
-        weak = [blob for blob in blobs if _count(distinct, blob) < 0.25 * _count(mask, blob) + _SPECK]
+        weak = [blob for blob in blobs if _is_weak(blob, mask, distinct, fixtures)]
         scenery = []
         if self._last and math.hypot(*shift) >= 3:
             changed = _above(cv2.absdiff(picture, self._last[0]), _FAINT * contrast)
@@ -56,7 +56,7 @@ class Background:
 
         uncovered = cv2.subtract(fixtures, unlike_belt)  # a part lay there all the while that the belt was learnt
         cv2.accumulateWeighted(picture, self._empty.picture, 1, cv2.drawContours(uncovered, scenery, -1, 255, -1))
-        free = cv2.bitwise_not(cv2.dilate(differs, _SQUARE, iterations=2))
+        free = cv2.bitwise_not(cv2.dilate(cv2.bitwise_or(mask, distinct), _SQUARE, iterations=2))
         cv2.accumulateWeighted(picture, self._empty.picture, _ADAPTATION, free)
         self._last = picture, mask, travel
         return [outline * self._scale for outline in self._separator.outlines(mask, shift)]
@@ -70,12 +70,18 @@ class Background:
         """The light's strength against that of the background, judged on bare belt."""
         bare, track = covered[::5, ::5] == 0, self._empty.track
         if bare.mean() > 0.03:
-            times = gain(thumbnail[::5, ::5][bare], self._empty.picture[::5, ::5][bare])
+            times = gain(thumbnail[::5, ::5][bare], self._empty.surface[::5, ::5][bare])
         else:
             times = gain(belt_colour(thumbnail[None], track), belt_colour(self._empty.surface[None], track))
         if not 1 / _GREATEST_GAIN < times < _GREATEST_GAIN:
             raise ImageError(f"the belt is {times:.2f} times as bright as at the start")
         return times
+
+
+def _is_weak(blob: Pixels, mask: Pixels, distinct: Pixels, fixtures: Pixels) -> bool:
+    """It is faint, or a glint on a rail."""
+    pixels, is_thin = _count(mask, blob), min(cv2.boundingRect(blob)[2:]) < 0.05 * max(mask.shape)
+    return _count(distinct, blob) < 0.25 * pixels + _SPECK or (is_thin and _count(fixtures, blob) > pixels / 2)
 
 
 def _is_scenery(blob: Pixels, mask: Pixels, changed: Pixels, expected: Pixels, fixtures: Pixels) -> bool:

@@ -24,21 +24,22 @@ class Separator:
 
     def __init__(self) -> None:
         self._sizes: deque[Floats] = deque(maxlen=60)  # of the latest whole parts
+        self._areas: deque[float] = deque(maxlen=60)  # the same, with the crumbs
         self._last: list[Edges] = []
 
     def outlines(self, mask: Pixels, shift: Floats) -> list[Floats]:
         """`shift` is the belt's movement since the last call."""
         usual, limits = self._usual_size(), np.array(mask.shape[::-1])
-        least = max(_LEAST_AREA, 0 if usual is None else _CRUMB * usual.prod())
-        outlines = [
-            hull for blob in _blobs(mask) for hull in _cut_at_necks(blob, usual) if cv2.contourArea(hull) >= least
-        ]
+        outlines = [hull for blob in _blobs(mask) for hull in _cut_at_necks(blob, usual)]
         if usual is not None:
             expected = [moved(box, *shift) for box in self._last]
             outlines = [part for outline in outlines for part in _cut_by_size(outline, usual, limits, expected)]
+        areas = [cv2.contourArea(outline) for outline in outlines]
+        self._areas.extend(area for area, outline in zip(areas, outlines, strict=True) if _is_whole(outline, limits))
+        least = max(_CRUMB * sorted(self._areas)[3 * len(self._areas) // 4] if self._areas else 0, _LEAST_AREA)
+        outlines = [outline for area, outline in zip(areas, outlines, strict=True) if area >= least]
+        self._sizes.extend(np.ptp(outline, axis=0) for outline in outlines if _is_whole(outline, limits))
         self._last = [edges_of(outline) for outline in outlines]
-        whole = [box for box in self._last if min(box[:2]) > 0 and box[2] < limits[0] and box[3] < limits[1]]
-        self._sizes.extend(np.subtract(box[2:], box[:2]) for box in whole)
         return outlines
 
     def _usual_size(self) -> Floats | None:
@@ -48,6 +49,10 @@ class Separator:
         sizes = np.array(self._sizes)
         usual: Floats = np.sort(sizes, axis=0)[len(sizes) // 3]
         return usual if (np.abs(sizes - usual) <= _slack(usual)).all(axis=1).mean() > 0.6 else None
+
+
+def _is_whole(outline: Floats, limits: Floats) -> bool:
+    return bool(outline.min() > 0 and (outline < limits).all())
 
 
 def _slack(size: Floats) -> Floats:

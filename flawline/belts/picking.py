@@ -119,10 +119,9 @@ class Picker:
     def _release(self) -> Iterator[Pick]:
         held, self._held = self._held, []
         if held and self._is_learning():
-            small = thumbnail_size(self._now.size)
-            self._background = Background(
-                [pick.picture.thumbnail(small) for pick in held if pick.picture], self._now.size
-            )
+            (across, down), small = self._layout.count_line.normal, thumbnail_size(self._now.size)
+            samples = [pick.picture.thumbnail(small) for pick in held if pick.picture]
+            self._background = Background(samples, self._now.size, runs_down=abs(down) > abs(across))
         for pick in held:
             try:
                 yield self._search(pick.position, pick.picture) if pick.picture else pick

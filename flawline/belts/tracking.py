@@ -109,7 +109,7 @@ class Tracker:
         boxes, length = [edges_of(outline) for outline in outlines], line.view_length(position.size)
         places, margin = {part: self.place(part) for part in belt.parts}, self._margin(position)
         match = match_parts(places, boxes, position.size, 0.1 * abs(across) + 0.005 * length, _LOOSE * length)
-        if match.found:
+        if any(part.whole for part in match.found):
             belt.heading = min(max(belt.heading + across, -(MEMORY - 1) * length), (MEMORY - 1) * length)
 
         shown = {part: regions.outline_of(regions.visible(places[part], position.size)) for part in match.hidden}
@@ -138,7 +138,8 @@ class Tracker:
     def _is_void(self, part: Part) -> bool:
         """It was a false alarm, or was taken off, or has gone back out and will be seen anew."""
         if part.done or not part.gone:
-            return part.missed > 1 and (part.gone or (part.seen < 2 and not part.done))
+            is_false = not part.done and (part.seen < 2 or part.missed > 3 * part.seen)
+            return part.missed > 1 and (part.gone or is_false)
         return part.side * self.layout.count_line.distance(self.place(part)) > 0 and self._is_awaited(part)
 
     def _judge(self, shown: dict[Part, Floats], position: Position, found: Detections | ImageError, job: Job) -> None:

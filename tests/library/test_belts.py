@@ -224,6 +224,12 @@ def test_a_belt_that_is_full_from_the_first_frame_and_a_jump_in_the_light():
     assert verdicts(count(frames)[0]) == ["OK"] * 26
 
 
+def test_a_regular_row_after_the_light_has_changed_on_an_empty_belt():
+    belt, length = single_file("square", [100] + [12] * 19, texture=0)
+    frames = ((belt.frame(travel) * (0.7 if travel > 30 else 1)).astype(np.uint8) for travel in range(0, length, 6))
+    assert verdicts(count(frames)[0]) == ["OK"] * 20
+
+
 def test_the_odometer_follows_slats_and_does_not_creep_on_a_belt_that_stands():
     belt, rng = single_file("disc", [150] * 9)[0], np.random.default_rng(0)
     odometer, slats = Odometer(SIZE, LINE), (np.arange(WIDTH) % 50 < 10) * np.uint8(18)
@@ -253,7 +259,7 @@ def test_a_few_damaged_frames_are_bridged_and_many_leave_a_record(lost, expected
     frames[60 : 60 + lost] = [ImageError("the video frame is damaged")] * lost
     outcomes, _ = count(frames)
     assert sum("unseen" in outcome.judgement.reason for outcome in outcomes) == expected
-    assert verdicts(outcomes) == ["OK"] * 14 if not expected else verdicts(outcomes).count("OK") == 10
+    assert verdicts(outcomes).count("OK") == (12 if expected else 14)
 
 
 def test_a_lamp_that_fails_is_on_record_once():
