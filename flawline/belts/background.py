@@ -80,8 +80,9 @@ class Background:
 
 def _is_weak(blob: Pixels, mask: Pixels, distinct: Pixels, fixtures: Pixels) -> bool:
     """It is faint, or a glint on a rail."""
-    pixels, is_thin = _count(mask, blob), min(cv2.boundingRect(blob)[2:]) < 0.05 * max(mask.shape)
-    return _count(distinct, blob) < 0.25 * pixels + _SPECK or (is_thin and _count(fixtures, blob) > pixels / 2)
+    pixels = _count(mask, blob)
+    is_glint = pixels < 0.02 * mask.size and _count(fixtures, blob) > pixels / 2
+    return _count(distinct, blob) < 0.25 * pixels + _SPECK or is_glint
 
 
 def _is_scenery(blob: Pixels, mask: Pixels, changed: Pixels, expected: Pixels, fixtures: Pixels) -> bool:

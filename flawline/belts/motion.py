@@ -49,7 +49,7 @@ class Odometer:
         self._key_travel: Pixels = np.zeros(2)
         self._shift: Pixels = np.zeros(2)  # since the key
         self._velocity: Pixels = np.zeros(2)
-        self._unmatched = 0  # frames in a row
+        self._unmatched = self._stuck = 0  # frames in a row
         self.surprises = 0  # how often the picture has changed in a way that no movement explains
 
     @property
@@ -73,12 +73,10 @@ class Odometer:
         detail = cv2.subtract(grey, cv2.blur(grey, (5, 5)), dtype=cv2.CV_32F).clip(-_DETAIL, _DETAIL)
         now = _Thumbnail(grey, detail, cv2.dft(detail))
         shift = self._measure(now, self._key, frames, is_faint=change < _SURPRISE) if self._key else None
-        if (
-            shift is not None
-            and math.dist(shift, self._shift) < 0.1
-            and cv2.norm(grey, before, cv2.NORM_INF) > _SURPRISE
-        ):
-            shift = None  # the match stands still and the picture does not, so the key shows nothing of the belt
+        is_stuck = shift is not None and math.dist(shift, self._shift) < 0.02
+        self._stuck = self._stuck + 1 if is_stuck and cv2.norm(grey, before, cv2.NORM_INF) > _SURPRISE else 0
+        if self._stuck > 1:  # the match stands still and the picture does not, so the key shows nothing of the belt
+            shift = None
         if shift is not None:
             self._shift, self._velocity = shift, (shift - self._shift) / frames
         elif change < _SURPRISE:

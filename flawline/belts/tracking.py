@@ -22,6 +22,7 @@ MOST_PARTS = 2000  # that are remembered
 _PAST_THE_LINE = 0.1  # of a part's length, for its centre. Jitter does not reach so far.
 _MODEL_MARGIN = 0.008  # of the view: a model's box stops about so short of the picture's edge on a part that is cut
 _LOOSE = 0.07  # of the view: how far a part may stray, by slipping or where the belt's travel was misjudged
+_SIGHTINGS = {"model": 2, "background": 3}  # after which something that vanishes was a part, and not a glint
 _LONGEST_BLIND = 0.5  # of the view
 
 
@@ -138,7 +139,7 @@ class Tracker:
     def _is_void(self, part: Part) -> bool:
         """It was a false alarm, or was taken off, or has gone back out and will be seen anew."""
         if part.done or not part.gone:
-            is_false = not part.done and (part.seen < 2 or part.missed > 3 * part.seen)
+            is_false = not part.done and part.seen < _SIGHTINGS[self.layout.find]
             return part.missed > 1 and (part.gone or is_false)
         return part.side * self.layout.count_line.distance(self.place(part)) > 0 and self._is_awaited(part)
 

@@ -180,7 +180,7 @@ def test_a_changeover_takes_effect_between_parts_and_a_promotion_never_mixes_mod
 
 def test_a_part_that_is_taken_off_the_belt_does_not_pass():
     scene = Scene([square(0)])
-    scene.run([10, 40])
+    scene.run([10, 25, 40])
     scene.parts = []
     assert verdicts(scene.run(range(80, 400, 40))) == ["NOT_INSPECTED"]
 
