@@ -50,8 +50,13 @@ def run_trials(net: Net, validation: Validation, budget: Budget, only: Precision
     return [_measure(graph, validation) for graph in graphs(net, validation.tiles, budget, only)]
 
 
-def graphs(net: nn.Module, tiles: Tiles, budget: Budget, only: Precision | None) -> Iterator[Graph]:
-    """At each precision that this processor can run, for as long as time is left."""
+def graphs(
+    net: nn.Module, tiles: Tiles, budget: Budget, only: Precision | None, dense_head: bool = False
+) -> Iterator[Graph]:
+    """At each precision that this processor can run, for as long as time is left.
+
+    With `dense_head`, no convolution gives a score, so the last ones may be quantised too.
+    """
     began = time.monotonic()
     model = _convert(net, channels=np.atleast_3d(next(tiles())).shape[2])
     full = _save(model, "f32")
@@ -59,7 +64,7 @@ def graphs(net: nn.Module, tiles: Tiles, budget: Budget, only: Precision | None)
         if precision != "int8":
             yield replace(full, precision=precision)
         elif only or not (budget.interrupted or budget.seconds_left < time.monotonic() - began):
-            yield _save(_quantise(model, tiles), "int8")
+            yield _save(_quantise(model, tiles, dense_head), "int8")
         else:
             log.info("No time was left to try int8; `flawline export` tries it later.")
 
@@ -111,7 +116,7 @@ def _convert(net: nn.Module, channels: int) -> Any:
         return openvino().convert_model(program, input=[1, -1, -1, channels])
 
 
-def _quantise(model: Any, tiles: Tiles) -> Any:
+def _quantise(model: Any, tiles: Tiles, dense_head: bool) -> Any:
     totals = accumulate(tile.shape[0] * tile.shape[1] for tile in tiles())
     within = takewhile(lambda total: total <= _CALIBRATION_PIXELS, totals)
     examples = [np.atleast_3d(tile)[None] for _, tile in zip(within, tiles(), strict=False)]
@@ -124,12 +129,12 @@ def _quantise(model: Any, tiles: Tiles) -> Any:
             nncf().Dataset(examples),
             subset_size=len(examples),
             preset=nncf().QuantizationPreset.MIXED,
-            ignored_scope=nncf().IgnoredScope(names=_delicate_layers(model)),
+            ignored_scope=nncf().IgnoredScope(names=_delicate_layers(model, dense_head)),
             advanced_parameters=advanced,
         )
 
 
-def _delicate_layers(model: Any) -> list[str]:
+def _delicate_layers(model: Any, dense_head: bool) -> list[str]:
     """The two ends of a graph, which stay at full precision.
 
     In 8 bits, the first convolution loses faint textures (five points of mAP50 on rolled steel), and the layers that
@@ -148,6 +153,8 @@ def _delicate_layers(model: Any) -> list[str]:
         return found
 
     trunk = upstream(convolutions[:]) - upstream(convolutions[1:2])
+    if dense_head:
+        trunk |= {layer.get_friendly_name() for layer in convolutions[1:]}
     return [layer.get_friendly_name() for layer in layers if layer.get_friendly_name() not in trunk]
 
 

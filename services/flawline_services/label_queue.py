@@ -15,7 +15,7 @@ from flawline_services.messages import VERDICTS
 from flawline_services.names import identity
 
 MAX_COUNT = 1000
-RECENT = 1000  # parts of each verdict that are chosen from
+RECENT = 400  # parts of each verdict that are chosen from
 RANDOM_SHARE = 0.2
 
 
