@@ -1,10 +1,12 @@
 """Running a plant's Serve application for as long as `flawline run` does."""
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from flawline.errors import FlawlineError
+from flawline_services.logs import wants_json
 from flawline_services.plant import Plant
 from flawline_services.plant.servers import Ray
 from flawline_services.retrying import describe
@@ -13,6 +15,8 @@ from flawline_services.serve.cluster import connected_to_ray
 
 @contextmanager
 def running_on_ray(plant: Plant, settings: Ray) -> Iterator[None]:
+    if wants_json():  # Ray relays what the replicas log, and would put their names in front and fold similar lines
+        os.environ.update(RAY_DISABLE_WORKER_LOG_PREFIX="1", RAY_DEDUP_LOGS="0")
     with connected_to_ray(settings), ExitStack() as cleanup:
         from ray import serve
 
