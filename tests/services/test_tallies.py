@@ -80,7 +80,7 @@ def is_selected(result, asked):
 
 
 def test_any_selection_gives_what_reading_every_result_gives(plant, monkeypatch):
-    for name, value in {"_JUST_READ": 7, "_GAP": 3, "_FEWEST_TALLIES": 2}.items():
+    for name, value in {"_JUST_READ": 2, "_GAP": 3, "_FEWEST_TALLIES": 2}.items():
         monkeypatch.setattr(searching, name, value)
     results, notes = some_past()
     reviewed = {note.result_id: note.review.verdict for note in notes}
@@ -100,8 +100,10 @@ def test_any_selection_gives_what_reading_every_result_gives(plant, monkeypatch)
         assert list(searching.newest_first(index, asked, page=count)) == found[::-1]
         between = [result for result in found[::-1] if 100 < result.position < 300]
         assert searching.newest(index, asked, count, before=300, after=100) == between[:count]
-        unreviewed = (result for result in found if result.result_id not in reviewed)
-        assert searching.oldest(index, asked, unreviewed=True) == next(unreviewed, None)
+        unreviewed = [result for result in found if result.result_id not in reviewed]
+        assert list(searching.newest_first(index, asked, unreviewed=True))[::-1] == unreviewed
+        if asked.verdict and len(asked.windows) == 1:
+            assert searching.next_unreviewed(index, asked) == next(iter(unreviewed), None)
 
     with closing(open_index(plant)) as index:
         for start in range(0, len(results), 50):

@@ -12,10 +12,11 @@ from flawline_services.index.selection import Selection, Window
 from flawline_services.index.tables import classes, hours, minutes, results, reviews
 
 _END = 2**62
-_JUST_READ = 5000  # of the newest results, which is quicker than asking the tallies and mostly enough
+_JUST_READ = 80  # of the newest results for each that is wanted: mostly enough, and quicker than asking the tallies
 _GAP = 1000  # results that are quicker to read past than to skip with another query
 _FEWEST_TALLIES = 64  # to ask for at once
 _PAGE = 1000
+_IS_UNREVIEWED = ~exists().where(reviews.c.position == results.c.position)
 
 
 def newest(index: Index, selection: Selection, count: int, before: int = 0, after: int = 0) -> list[Result]:
@@ -31,13 +32,24 @@ def newest_first(
         yield from _read(index, selection, stretch[::-1], page, unreviewed)
 
 
-def oldest(index: Index, selection: Selection, after: int = 0, unreviewed: bool = False) -> Result | None:
-    return next(in_order(index, selection, after, unreviewed, 1), None)
+def oldest(index: Index, selection: Selection, after: int = 0) -> Result | None:
+    return next(in_order(index, selection, after, 1), None)
 
 
-def in_order(
-    index: Index, selection: Selection, after: int = 0, unreviewed: bool = False, page: int = _PAGE
-) -> Iterator[Result]:
+def next_unreviewed(index: Index, selection: Selection, after: int = 0) -> Result | None:
+    """The oldest, of a selection with a verdict and one window. It passes the reviewed ones without reading them."""
+    query = select(results.c.position).where(results.c.verdict == selection.verdict, _IS_UNREVIEWED)
+    while True:
+        with index.engine.connect() as connection:
+            some = connection.scalars(query.where(results.c.position > after).order_by("position").limit(200)).all()
+            own = select(results.c.message).where(results.c.position.in_(some), *selection.among_parts(results))
+            message = connection.scalar(own.order_by(results.c.position + 0).limit(1))
+        if message or not some:
+            return Result.FromString(message) if message else None
+        after = some[-1]
+
+
+def in_order(index: Index, selection: Selection, after: int = 0, page: int = _PAGE) -> Iterator[Result]:
     """Up to the last one that is on record now."""
     ends = [1, _END - 1] if selection.part_id else []
     with index.engine.connect() as connection:
@@ -45,7 +57,7 @@ def in_order(
             query = select(func.min(table.c.first_position), func.max(table.c.last_position))
             ends += filter(None, connection.execute(query.where(*where, table.c.label == selection.label)).one())
     positions = range(max(min(ends, default=1), after + 1), max(ends, default=0) + 1)
-    return _read(index, selection, positions, page, unreviewed)
+    return _read(index, selection, positions, page, False)
 
 
 def serials_from(index: Index, start: str, count: int, lines: Collection[str] = ()) -> list[str]:
@@ -93,7 +105,7 @@ def reviews_of(index: Index, found: list[Result]) -> dict[int, int]:
 
 def _stretches(index: Index, selection: Selection, positions: range, at_once: int) -> Iterator[range]:
     """Those of the positions that may be selected, from the newest down."""
-    yield (stretch := positions if selection.part_id else positions[-_JUST_READ:])
+    yield (stretch := positions if selection.part_id else positions[-_JUST_READ * at_once :])
     while (before := stretch.start) > positions.start:
         ends: list[Row[int, int]] = []
         with index.engine.connect() as connection:
@@ -117,7 +129,7 @@ def _stretches(index: Index, selection: Selection, positions: range, at_once: in
 def _read(index: Index, selection: Selection, positions: range, page: int, unreviewed: bool) -> Iterator[Result]:
     where: list[ColumnElement[bool]] = selection.among_parts(results)
     if unreviewed:
-        where.append(~exists().where(reviews.c.position == results.c.position))
+        where.append(_IS_UNREVIEWED)
     position = results.c.position + 0 if selection.part_id else results.c.position  # a serial has a better index
     query = select(results.c.message).where(*where).order_by(position if positions.step > 0 else position.desc())
     while positions:

@@ -74,7 +74,7 @@ def queue(
         turn = _worth_labelling(visit, visit.product(product or next(iter(visit.products), "")), past, done)
     else:
         if queue == "waiting":
-            result = searching.oldest(index, waiting, past, unreviewed=True)
+            result = searching.next_unreviewed(index, waiting, past)
         else:
             result = next(searching.newest_first(index, rejects, past, unreviewed=True, page=1), None)
         onward = visit.link(past=result.position) if result else ""
