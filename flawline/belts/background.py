@@ -16,6 +16,7 @@ from flawline.images import Pixels
 _PIXELS = 220 * 220  # of the thumbnails that are searched, give or take a factor of two
 _FAINT = 0.65  # of the contrast: so much belongs to a part, if enough of it has the full contrast
 _SPECK = 12  # pixels of the belt's pattern that may have it together
+_SLIVER = 6  # pixels wide
 _GREATEST_GAIN = 4.0
 _ADAPTATION = 0.05  # of the background to each frame
 _SQUARE = np.ones((3, 3), np.uint8)
@@ -79,9 +80,10 @@ class Background:
 
 
 def _is_weak(blob: Pixels, mask: Pixels, distinct: Pixels, fixtures: Pixels) -> bool:
-    """It is faint, or a glint on a rail."""
-    pixels = _count(mask, blob)
-    is_glint = pixels < 0.02 * mask.size and _count(fixtures, blob) > pixels / 2
+    """It is faint, or a glint on a rail, or a sliver beside one."""
+    pixels, width = _count(mask, blob), min(cv2.boundingRect(blob)[2:])
+    is_slight = pixels < 0.02 * mask.size or width < 0.1 * min(mask.shape)
+    is_glint = is_slight and _count(fixtures, blob, margin=_SLIVER * (width <= _SLIVER)) > pixels / 2
     return _count(distinct, blob) < 0.25 * pixels + _SPECK or is_glint
 
 

@@ -12,7 +12,7 @@ from flawline.images import Pixels
 
 LEAST_CONTRAST = 22  # levels, in some colour channel. Seams, stains and soft shadows on a belt stay below it.
 
-_HEADROOM = 1.7  # over nearly all of the belt's pattern
+_HEADROOM = 2.3  # over nine tenths of the belt's pattern
 _DARK = 12.0  # levels, summed over the channels: so little tells nothing of the light
 _AROUND = np.ones((15, 15), np.uint8)
 
@@ -102,5 +102,5 @@ def _contrast_above_texture(differences: Pixels) -> float:
     """Those of parts are in among them, so the limit rises only as far as the belt's own reach."""
     below, limit = np.bincount(differences.ravel(), minlength=256).cumsum(), float(LEAST_CONTRAST)
     for _ in range(8):
-        limit = max(_HEADROOM * int(np.searchsorted(below, 0.98 * below[min(int(limit), 255)])), LEAST_CONTRAST)
+        limit = max(_HEADROOM * int(np.searchsorted(below, 0.9 * below[min(int(limit), 255)])), LEAST_CONTRAST)
     return limit

@@ -68,6 +68,12 @@ class Part:
     def is_inspected(self) -> bool:
         return bool(self.sights) and self.sights[0].judgement.verdict != Verdict.NOT_INSPECTED
 
+    def is_confirmed(self, is_last_chance: bool) -> bool:
+        """One frame is proof enough only of a part that came the usual way, and that no other frame could show."""
+        if self.found_late:
+            return self.whole and self.seen > 1
+        return self.seen > 1 or (is_last_chance and not self.missed)
+
     def add(self, sight: Sight) -> None:
         """A frame that could not judge the part is kept only while there is no other, as evidence of why."""
         if sight.judgement.verdict == Verdict.NOT_INSPECTED and self.is_inspected:

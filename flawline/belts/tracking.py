@@ -69,7 +69,7 @@ class Tracker:
             if not self._is_awaited(part) or not line.is_level_with(box):
                 continue
             if line.distance(box) * part.side < 0:
-                if (part.seen > 1 or not part.missed) and (part.whole or not part.found_late):
+                if part.is_confirmed(is_last_chance=True):
                     outcomes.append(self._finish(part))
             elif fault and part.seen > 1:
                 outcomes.append(self._finish(part, f"{fault}, before the part had reached the count line"))
@@ -117,6 +117,9 @@ class Tracker:
         for part, j in match.found.items():
             cut = regions.cut_edges(boxes[j], position.size, margin)
             has_grown = any(cut) and regions.area(boxes[j]) > 1.5 * regions.area(part.box)
+            lag = line.distance(places[part]) - line.distance(boxes[j])
+            if abs(lag - across) < abs(across) / 4 and not any(cut):
+                part.seen = 0  # it has stood still, and is no part unless it moves on
             if part.whole and (has_grown or j in match.hidden.values()):
                 shown[part] = regions.outline_of(regions.visible(places[part], position.size))
             else:
@@ -130,9 +133,9 @@ class Tracker:
         for part in shown:
             part.seen, part.missed, part.gone = part.seen + 1, 0, False
         for part in places.keys() - shown.keys():
-            part.gone = part.gone or not regions.area(regions.visible(places[part], position.size))
-            is_due = not any(regions.cut_edges(places[part], position.size, margin)) and part.job.product == job.product
-            part.missed += is_due
+            in_view = regions.area(regions.visible(places[part], position.size))
+            part.gone = part.gone or not in_view
+            part.missed += in_view > 0.9 * regions.area(part.box) and part.job.product == job.product
         belt.parts = [part for part in belt.parts if part not in match.pieces and not self._is_void(part)]
         return shown
 
@@ -171,8 +174,7 @@ class Tracker:
                 continue
             part.crossed_ns = part.crossed_ns or position.captured_ns
             is_leaving = regions.area(regions.visible(box, position.size)) < regions.area(box) / 2
-            is_real = (part.seen > 1 or (is_leaving and not part.missed)) and (part.whole or not part.found_late)
-            if is_real and (part.is_inspected or is_leaving):
+            if part.is_confirmed(is_leaving) and (part.is_inspected or is_leaving):
                 outcomes.append(self._finish(part, "the part vanished before the count line" * (part.missed > 1)))
         return outcomes
 

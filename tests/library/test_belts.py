@@ -178,6 +178,13 @@ def test_a_changeover_takes_effect_between_parts_and_a_promotion_never_mixes_mod
     assert [each.job.rules for each in scene.run(range(80, 600, 40), Job("p", "", "b"))] == ["a", "b"]
 
 
+def test_a_patch_that_stands_still_and_then_fades_is_no_part():
+    scene = Scene([])
+    for travel in range(0, 600, 20):
+        scene.parts = [square(100 - travel)] * (travel < 200)
+        assert scene.run([travel]) == []
+
+
 def test_a_part_that_is_taken_off_the_belt_does_not_pass():
     scene = Scene([square(0)])
     scene.run([10, 25, 40])
