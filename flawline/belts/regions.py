@@ -54,6 +54,12 @@ def area(box: Edges) -> float:
     return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
 
 
+def alike(one: Edges, other: Edges) -> bool:
+    """In width and height, as far as one part is from frame to frame."""
+    sides = [sorted(box[i + 2] - box[i] for box in (one, other)) for i in (0, 1)]
+    return all(shorter > 0.7 * longer for shorter, longer in sides)
+
+
 def common(one: Edges, other: Edges) -> Edges:
     return max(one[0], other[0]), max(one[1], other[1]), min(one[2], other[2]), min(one[3], other[3])
 

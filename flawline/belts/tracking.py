@@ -118,8 +118,9 @@ class Tracker:
             cut = regions.cut_edges(boxes[j], position.size, margin)
             has_grown = any(cut) and regions.area(boxes[j]) > 1.5 * regions.area(part.box)
             lag = line.distance(places[part]) - line.distance(boxes[j])
-            if abs(lag - across) < abs(across) / 4 and not any(cut):
-                part.seen = 0  # it has stood still, and is no part unless it moves on
+            has_stood, has_changed = abs(lag - across) < abs(across) / 4, not regions.alike(part.box, boxes[j])
+            if not any(cut) and (has_stood or (has_changed and part.whole)):
+                part.seen = 0  # a part keeps its shape and moves with the belt, and this one has yet to show that
             if part.whole and (has_grown or j in match.hidden.values()):
                 shown[part] = regions.outline_of(regions.visible(places[part], position.size))
             else:
