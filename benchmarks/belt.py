@@ -51,7 +51,7 @@ def write_video(path, count):
 
 
 def train(path, find, minutes):
-    """On frames of other belts. For `model`, a box is a whole part, as in the ceramic paper."""
+    """On frames of other belts. For `model`, a box is a whole part and a frame is 416 px, as in the ceramic paper."""
     with tempfile.TemporaryDirectory() as scratch:
         for split, seed, frames in (("train", 1, 120), ("val", 2, 40)):
             belt = drawn_belt(8 * frames, seed, bad=0.4)
@@ -59,13 +59,14 @@ def train(path, find, minutes):
             for number, travel in enumerate(np.linspace(SIDE, -belt.parts[0].left, frames)):
                 labels = []
                 for part in belt.in_view(travel):
-                    whole = ("defective" if part.piece.defects else "good", (0, 0, *part.piece.mask.shape))
+                    shows = any(0 < part.left + (box[0] + box[2]) / 2 < SIDE for _, box in part.piece.defects)
+                    whole = ("defective" if shows else "good", (0, 0, *part.piece.mask.shape))
                     for kind, box in part.piece.defects if find == "background" else [whole]:
                         edges = np.add(box, [part.left, part.top] * 2).clip(0, SIDE)
                         labels += [(kind, tuple(edges))] if edges[2] - edges[0] > 0.3 * (box[2] - box[0]) else []
                 Path(scratch, split, f"{number}.jpg").write_bytes(encode_jpeg(belt.frame(travel)))
                 Path(scratch, split, f"{number}.xml").write_text(voc_text(labels))
-        flawline.train(scratch, minutes=minutes).save(path)
+        flawline.train(scratch, minutes=minutes, scale=416 / SIDE if find == "model" else None).save(path)
 
 
 def timed(*arguments):
