@@ -49,7 +49,7 @@ from flawline.verdicts import ANOMALY
 log = logging.getLogger(__name__)
 
 LEAST_IMAGES = 10
-TOLERATED_DRIFT = 0.02  # the mean change of a score, against full precision
+TOLERATED_DRIFT = 0.04  # the mean change of a score. On magnetic tiles 0.03 cost no AUROC, and 0.07 four points.
 
 _FULL_SIZE_PX = 512 * 512  # a larger frame shrinks towards this, but nobody knows how small its defects will be
 _LEAST_SCALE = 0.5
