@@ -25,14 +25,14 @@ PEER = ["anomalib==2.9.0", *(f"{name}=={version(name)}" for name in ("openvino",
 ROUNDS = 3
 
 
-def run_flawline(training, held_out, test):
+def run_flawline(training, held_out, test, steps):
     with tempfile.TemporaryDirectory() as folder:
         for split, images in (("train", training), ("val", held_out)):
             Path(folder, split).mkdir()
             for image in images:
                 shutil.copy(image, Path(folder, split))
         began = time.perf_counter()
-        model = flawline.train(folder, recipe="anomaly")
+        model = flawline.train(folder, recipe="anomaly", steps=steps)
         seconds = time.perf_counter() - began
     rates = []
     for _ in range(1 + ROUNDS):
@@ -61,6 +61,7 @@ def main():
     parser.add_argument("--peer-env", type=Path, default=Path(tempfile.gettempdir(), "flawline-anomalib"))
     parser.add_argument("--coreset", type=float, default=0.01, help="Anomalib's default of 0.1 is much slower")
     parser.add_argument("--good", type=int, help="train on a random choice of this many good images")
+    parser.add_argument("--steps", type=int, help="for a quick trial; by default Flawline trains as it would")
     parser.add_argument("--split", default="test", help="to measure on")
     arguments = parser.parse_args()
     samples = read_dataset(arguments.folder).samples
@@ -68,7 +69,7 @@ def main():
     training = sorted(random.Random(0).sample(training, arguments.good or len(training)))
     test, bad = zip(*((s.image, bool(s.shapes)) for s in samples if s.split == arguments.split), strict=True)
 
-    ours = run_flawline(training, held_out, test)
+    ours = run_flawline(training, held_out, test, arguments.steps)
     theirs = run_peer(arguments.peer_env.absolute(), training, test, arguments.coreset)
     fastest = max(run["rate"] for run in theirs.values())
     print(f"{len(training)} good training images; {len(test)} {arguments.split} images, {sum(bad)} of them bad")

@@ -21,10 +21,14 @@ _LEFT_CLEAN = 2  # crops of each batch
 _MARKED_PX = 8  # of a cell, for it to count as spoilt
 
 
+def quickly() -> torch.autocast:
+    return torch.autocast("cpu", enabled="bf16" in precisions())
+
+
 def features_of(net: AnomalyNet, images: Sequence[Pixels]) -> Tensor:
     """For images of one size."""
     batch = torch.from_numpy(np.stack([np.atleast_3d(image) for image in images]))
-    with torch.no_grad(), torch.autocast("cpu", enabled="bf16" in precisions()):
+    with torch.no_grad(), quickly():
         return net.features(batch).bfloat16()
 
 

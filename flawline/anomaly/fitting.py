@@ -10,17 +10,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flawline.anomaly.examples import CROPS_A_BATCH, drawn_examples
+from flawline.anomaly.examples import CROPS_A_BATCH, drawn_examples, quickly
 from flawline.anomaly.network import AnomalyNet
 from flawline.images import Pixels
 from flawline.training.budget import Budget
 from flawline.training.loop import Progress
 
-STEPS = 3000  # more gain nothing, so training ends early if the budget allows these
+STEPS = 6000  # training ends early if the budget allows these
 
-_CROPS_A_STEP = 1.6
+_CROPS_A_STEP = 1.2
 _MAX_CROPS = 12_000  # 1.3 GB of features
-_DRAWING_SHARE = 0.75  # of the time
+_DRAWING_SHARE = 0.6  # of the time
 _SPOILT, _CLEAN, _CANDIDATES = 128, 256, 1024  # cells a step. The clean ones are the hardest of the candidates.
 _LEARNING_RATE = 3e-3
 _NOISE = 0.3  # of each feature's spread
@@ -96,9 +96,9 @@ def _descend(
             (cells[torch.randint(len(cells), [size])].float() - mean) / spread
             for cells, size in ((spoilt, _SPOILT), (clean, _CANDIDATES))
         )
-        with torch.no_grad():
-            batch = torch.cat([bad, good[head(good)[:, 0].topk(_CLEAN).indices]])
-        logits = head(batch + _NOISE * torch.randn_like(batch))
+        with quickly():
+            batch = torch.cat([bad, good[head(good)[:, 0].detach().topk(_CLEAN).indices]])
+            logits = head(batch + _NOISE * torch.randn_like(batch)).float()
         loss = functional.softplus(-logits[:_SPOILT]).mean() + functional.softplus(logits[_SPOILT:]).mean()
         optimizer.zero_grad()
         loss.backward()

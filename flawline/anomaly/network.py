@@ -38,6 +38,8 @@ class AnomalyNet(nn.Module):
     def __init__(self, settings: Settings, channels: int) -> None:
         super().__init__()
         self.backbone = Backbone(settings, channels, finest=4, coarsest=CELL)
+        if isinstance(last := self.backbone.stages[-1], nn.Sequential):
+            self.backbone.stages[-1] = last[:1]  # its further blocks cost a sixth of the time, and find no more
         width = sum(self.backbone.widths)
         self.head = nn.Sequential(nn.Linear(width, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, 1))
         self.whiten = nn.Linear(width, min(_BANK_WIDTH, width))

@@ -4,6 +4,7 @@ import logging
 import math
 import random
 import time
+import timeit
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import accumulate
@@ -180,7 +181,7 @@ def _finish(net: AnomalyNet, card: Card, unseen: _Parts, budget: Budget, only: P
         return (tile for tiles in _Parts([], probes).tiles(card.view) for tile in tiles)
 
     graphs, trials, reference = {}, {}, None
-    for graph in export.graphs(net, tiles, budget, only):
+    for graph in export.graphs(net, tiles, budget, only, dense_head=True):
         scores, rate = _probe(graph, card.view, probes)
         reference = scores if reference is None else reference
         graphs[graph.precision] = graph
@@ -209,9 +210,8 @@ def _probe(graph: Graph, view: View, frames: Sequence[Prepared]) -> tuple[np.nda
     """Each frame's score, and the frames a second once the first, slow calls are over."""
     detector = AnomalyDetector(ExportedNetwork(graph, view.tile), view)
     scores = np.array([found.scores[0] for found in _detect(detector, frames)])
-    began = time.perf_counter()
-    _detect(detector, frames)
-    return scores, round(len(frames) / (time.perf_counter() - began), 1)
+    seconds = min(timeit.repeat(lambda: _detect(detector, frames), number=1, repeat=3))
+    return scores, round(len(frames) / seconds, 1)
 
 
 def _detect(detector: AnomalyDetector, frames: Sequence[Prepared]) -> list[Detections]:
