@@ -1,5 +1,5 @@
-# docker build --target cpu -t flawline:0.1.0 .
-# docker build --target cuda -t flawline:0.1.0-cuda .     for retraining on a GPU; inspection runs on CPUs
+# docker build --target cpu -t flawline:0.2.0 .
+# docker build --target cuda -t flawline:0.2.0-cuda .     for retraining on a GPU; inspection runs on CPUs
 
 ARG BASE=python:3.11.15-slim-bookworm
 

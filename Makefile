@@ -9,7 +9,7 @@ demo: install  ## Draw parts, train on them, run a line and show the results
 	$(BIN)/flawline demo
 
 test: install  ## Every test; those that need servers fetch them
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check

@@ -1,20 +1,38 @@
 import os
+import shutil
+import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import flawline
 from flawline.drawn_parts import draw_part, write_labelled_parts
 from flawline.images import encode_jpeg
 from flawline.modelfile import ModelFile
+from flawline_services.stack import Stack
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
 pytest_plugins = ["tests.servers"]
+
+
+def pytest_configure(config):
+    """The processes of one run share a model and a stack. Setting these variables keeps them for the next run too."""
+    if hasattr(config, "workerinput"):
+        return
+    folder = Path(tempfile.mkdtemp(prefix="flawline-tests-"))
+    folder.chmod(0o755)  # under root, PostgreSQL runs as another user
+    config.add_cleanup(partial(shutil.rmtree, folder))
+    config.add_cleanup(Stack(folder / "stack").down)
+    os.environ.setdefault("FLAWLINE_TEST_MODEL", str(folder / "flange.flawline"))
+    os.environ.setdefault("FLAWLINE_TEST_STACK", str(folder / "stack"))
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # torch's threads would spin on a core that another test needs
 
 
 @pytest.fixture(scope="session")
@@ -34,10 +52,10 @@ def parts(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def model(parts):
-    """FLAWLINE_TEST_MODEL names a file that keeps it from one run of the tests to the next."""
-    kept = Path(os.environ.get("FLAWLINE_TEST_MODEL") or parts.parent / "trained.flawline")
-    if not kept.exists():
-        flawline.train(parts, steps=300, precision="f32").save(kept)  # the choice of precision goes by the clock
+    kept = Path(os.environ["FLAWLINE_TEST_MODEL"])
+    with FileLock(f"{kept}.lock"):
+        if not kept.exists():
+            flawline.train(parts, steps=300, precision="f32").save(kept)  # the choice of precision goes by the clock
     return flawline.load(kept)
 
 

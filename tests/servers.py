@@ -1,8 +1,6 @@
 """Real servers for the tests, and plants that use them or not."""
 
 import os
-import shutil
-import tempfile
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,20 +26,11 @@ def skipping_if_unavailable():
 
 @pytest.fixture(scope="session")
 def stack():
-    """FLAWLINE_TEST_STACK names the folder of a stack that stays up from one run of the tests to the next."""
-    if kept := os.environ.get("FLAWLINE_TEST_STACK"):
-        yield Stack(Path(kept)), Stack(Path(kept)).up()
-        return
     with skipping_if_unavailable():
         conda_programs("servers", SERVERS)
         kafka_jars()
-    folder = Path(tempfile.mkdtemp(prefix="flawline-stack-"))
-    folder.chmod(0o755)  # under root, PostgreSQL runs as another user
-    try:
-        yield Stack(folder), Stack(folder).up()
-    finally:
-        Stack(folder).down()
-        shutil.rmtree(folder)
+    servers = Stack(Path(os.environ["FLAWLINE_TEST_STACK"]))
+    return servers, servers.up()
 
 
 @pytest.fixture

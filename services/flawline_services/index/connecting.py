@@ -56,7 +56,15 @@ def _postgresql(settings: Database) -> Engine:
         raise FlawlineError("database.url should read postgresql://USER@HOST:PORT/NAME. Give the password as a key.")
     if settings.password:
         url = url.set(password=settings.password.get_secret_value())
-    engine = create_engine(url, connect_args={"connect_timeout": 5}, pool_pre_ping=True, hide_parameters=True)
+    # Without keepalives, a server whose machine has vanished would be waited for until the system gives up, for hours.
+    patience = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
+    engine = create_engine(url, connect_args=patience, pool_pre_ping=True, hide_parameters=True)
+
+    @event.listens_for(engine, "connect")
+    def keep_a_frozen_worker_from_holding_up_all_lines(connection: Any, _: object) -> None:
+        connection.execute("SET idle_in_transaction_session_timeout = '30s'")
+        connection.commit()
+
     if settings.tls:
         event.listen(engine, "do_connect", partial(_connect_verified, settings.tls))
     return engine

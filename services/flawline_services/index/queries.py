@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from sqlalchemy import ColumnElement, Connection, Engine, func, select
+from sqlalchemy import ColumnElement, Connection, Engine, bindparam, func, select
 
 from flawline.v1.inspection_pb2 import ResultFilter
 from flawline.v1.notes_pb2 import Note
@@ -15,6 +15,30 @@ from flawline_services.index.tables import commit_order, files, frames, lines, n
 from flawline_services.names import identity
 
 _PAGE = 1000
+
+# Each batch runs these. Building a statement takes longer than running it, which a lone frame would feel.
+_IDS = bindparam("ids", expanding=True)
+_TAKE_TURN = commit_order.update().values(last_position=commit_order.c.last_position).returning(commit_order)
+_MOVE_UP = (
+    commit_order.update()
+    .where(commit_order.c.last_position < bindparam("last"))
+    .values(last_position=bindparam("last"))
+)
+_RECORDED = select(results.c.result_id, results.c.result_id.label("its_own")).where(results.c.result_id.in_(_IDS))
+_TAKEN = _RECORDED.union_all(select(frames).where(frames.c.frame_id.in_(_IDS)))
+_CHECKPOINT = select(lines).where(lines.c.line == bindparam("name"))
+_MOVE_ON = (
+    lines.update()
+    .where(lines.c.line == bindparam("name"))
+    .values(revision=lines.c.revision + 1)
+    .returning(lines.c.revision)
+)
+# The line is picked out afterwards: given both, a planner may prefer the index by line, and read the line's whole past.
+_ATTEMPTS = (
+    select(results.c.part_id, results.c.line, func.max(results.c.attempt))
+    .where(results.c.part_id.in_(_IDS))
+    .group_by(results.c.part_id, results.c.line)
+)
 
 
 @dataclass(frozen=True)
@@ -57,12 +81,11 @@ class Index:
     def record(self, line: str, batch: Batch) -> list[Result]:
         """Give positions and attempts to the results whose id has none yet, and return those: the winners."""
         with self.engine.begin() as connection:
-            take_turn = commit_order.update().values(last_position=commit_order.c.last_position)
-            last = connection.execute(take_turn.returning(commit_order.c.last_position)).scalar_one()
-            ids = [result.result_id for result in batch.results]
-            taken = set(connection.scalars(select(results.c.result_id).where(_has_id(ids))))
+            last = connection.execute(_TAKE_TURN).scalar_one()
+            taken = set(connection.scalars(_RECORDED, {"ids": [result.result_id for result in batch.results]}))
             winners = [result for result in batch.results if result.result_id not in taken]
-            attempts = _attempts_so_far(connection, line, [result.part_id for result in winners])
+            so_far = connection.execute(_ATTEMPTS, {"ids": [result.part_id for result in winners]})
+            attempts = Counter({part_id: attempt for part_id, its_line, attempt in so_far if its_line == line})
             for position, result in enumerate(winners, last + 1):
                 attempts[result.part_id] += 1
                 result.position, result.attempt = position, attempts[result.part_id]
@@ -81,7 +104,7 @@ class Index:
 
     def checkpoint(self, line: str) -> Checkpoint:
         with self.engine.connect() as connection:
-            row = connection.execute(select(lines).where(lines.c.line == line)).first()
+            row = connection.execute(_CHECKPOINT, {"name": line}).first()
         if not row:
             return Checkpoint(range(0), TrackerState(), 0)
         positions = range(row.first_position, row.last_position + 1)
@@ -89,16 +112,14 @@ class Index:
 
     def taken(self, frame_ids: Collection[str]) -> dict[str, str]:
         """For each of these frames that the tracker has had, the id that its part's result has or will have."""
-        alone = select(results.c.result_id, results.c.result_id).where(_has_id(frame_ids))
-        joined = select(frames).where(frames.c.frame_id.in_(frame_ids))
         with self.engine.connect() as connection:
-            return dict(connection.execute(alone.union_all(joined)).all())
+            return dict(connection.execute(_TAKEN, {"ids": list(frame_ids)}).all())
 
     def result_of_frame(self, frame_id: str) -> Result | None:
         return next(iter(self.find(self.taken([frame_id]).values())), None)
 
     def find(self, result_ids: Collection[str]) -> list[Result]:
-        return self._select(_has_id(result_ids))
+        return self._select(results.c.result_id.in_(result_ids)) if result_ids else []
 
     def at(self, positions: range) -> list[Result]:
         return self._select(results.c.position.between(positions.start, positions.stop - 1))
@@ -140,10 +161,9 @@ class Index:
         stand: dict[str, object] = {"tracker_state": batch.state.SerializeToString()}
         if winners:
             stand |= {"first_position": winners[0].position, "last_position": winners[-1].position}
-        first = {"line": line, "first_position": 0, "last_position": -1, "revision": 1}
-        insert = self.insert(lines).values(first | stand)
-        upsert = insert.on_conflict_do_update(index_elements=["line"], set_=stand | {"revision": lines.c.revision + 1})
-        revision = connection.execute(upsert.returning(lines.c.revision)).scalar_one()
+        if not (revision := connection.scalar(_MOVE_ON, stand | {"name": line})):
+            revision, first = 1, {"line": line, "first_position": 0, "last_position": -1, "revision": 1}
+            connection.execute(lines.insert(), first | stand)
         if batch.revision not in (None, revision - 1):
             raise OvertakenError(f"another worker has taken over {line}")
 
@@ -151,10 +171,7 @@ class Index:
         if batch.results:
             connection.execute(results.insert(), [_row(result) for result in batch.results])
             derive_from_results(connection, batch.results)
-            last = max(result.position for result in batch.results)
-            connection.execute(
-                commit_order.update().where(commit_order.c.last_position < last).values(last_position=last)
-            )
+            connection.execute(_MOVE_UP, {"last": max(result.position for result in batch.results)})
         for table, rows in (
             (files, [{"stamp": stamp} for stamp in sorted(batch.file_stamps)]),
             (frames, [{"frame_id": frame, "result_id": result} for frame, result in batch.frames.items()]),
@@ -173,10 +190,6 @@ class Index:
             return [Result.FromString(message) for message in messages]
 
 
-def _has_id(result_ids: Collection[str]) -> ColumnElement[bool]:
-    return results.c.result_id.in_(result_ids)
-
-
 def _matching(wanted: ResultFilter) -> list[ColumnElement[bool]]:
     named = ("line", "product", "part_id", "verdict", "lot", "model")
     where = [results.c[column] == value for column in named if (value := getattr(wanted, column))]
@@ -185,13 +198,6 @@ def _matching(wanted: ResultFilter) -> list[ColumnElement[bool]]:
     if wanted.HasField("until"):
         where.append(results.c.decided_us < wanted.until.ToMicroseconds())
     return where
-
-
-def _attempts_so_far(connection: Connection, line: str, part_ids: list[str]) -> Counter[str]:
-    # The line is picked out here: given both, a planner may prefer the index by line, and read the line's whole past.
-    query = select(results.c.part_id, results.c.line, func.max(results.c.attempt))
-    rows = connection.execute(query.where(results.c.part_id.in_(part_ids)).group_by(results.c.part_id, results.c.line))
-    return Counter({part_id: attempt for part_id, its_line, attempt in rows if its_line == line})
 
 
 def _row(result: Result) -> dict[str, object]:
