@@ -48,7 +48,9 @@ class Backbone(nn.Module):
         self.stages[stage] = nn.Sequential(self.stages[stage], layer)
 
     def _levels(self, images: Tensor) -> list[Tensor]:
-        features = self.stem((images.permute(0, 3, 1, 2).float() - 114.0) / 58.0)  # ImageNet's mean and spread
+        # Row by row, as OpenVINO would go pixel by pixel through a frame of unusual size.
+        rows = (images.flatten(2).float() - 114.0) / 58.0  # ImageNet's mean and spread
+        features = self.stem(rows.view(images.shape).permute(0, 3, 1, 2))
         return [features := stage(features) for stage in self.stages]
 
 
