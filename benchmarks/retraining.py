@@ -162,7 +162,8 @@ def story(data, work, options):
         stop.set()
         traffic.result()
         recorded = list(map(json.loads, flawline("results", plant, "--json").splitlines()))
-        return account_for(answers, recorded, images, registry) and candidate.gate["passed"]
+        learnt = any(options.new_class in sentence for sentence in candidate.gate["better"])
+        return account_for(answers, recorded, images, registry) and candidate.gate["passed"] and learnt
 
 
 def send_parts(channel, call, images, answers, stop):

@@ -111,6 +111,13 @@ def test_a_significant_rise_refuses_and_any_rise_is_reported(truth, live, candid
     assert comparison.unmeasured
 
 
+@pytest.mark.parametrize(("candidate", "is_better"), [("NNOOOO", False), ("NNNNNO", True)])
+def test_a_fall_that_may_be_chance_makes_no_model_better(candidate, is_better):
+    comparison = Comparison(showing("OOOOOO"), showing(candidate), [])
+    check_verdicts(comparison, [Part({}, True, {"a"})] * 6)
+    assert bool(comparison.better) == is_better
+
+
 @given(st.integers(0, 40), st.integers(1, 40), st.integers(0, 40))
 def test_the_chance_of_a_rise_is_that_of_a_sign_test(both, newly, no_longer):
     count = Count(200, both + no_longer, both + newly, newly)

@@ -44,6 +44,7 @@ MAX_WAITS = 10  # of a minute each, for the cluster to find room for the workers
 _CHECKPOINTS = 10  # in a run, or more where they would be further apart than this:
 _CHECKPOINT_S = 300.0
 _STOPPING_S = 5.0
+_LEAST_SHARE = 1 / 3  # of the time that is left at the start, which is trained however long Ray takes
 _STATE = "state.pt"
 
 
@@ -61,7 +62,7 @@ def train_on_ray(job: Job, s3: S3, budget: Budget, on_this_machine: bool) -> tup
     until = time.time() + budget.seconds_left - budget.reserve - _STOPPING_S  # machines share no monotonic clock
     with tempfile.TemporaryDirectory(prefix="flawline-ray-train-") as folder:
         trainer = TorchTrainer(
-            partial(_work, _Order(job, until, budget.steps)),
+            partial(_work, _Order(job, until, _LEAST_SHARE * budget.seconds_left, budget.steps)),
             torch_config=_MeetingInFolder(folder=folder) if on_this_machine else TorchConfig(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=settings.workers, use_gpu=settings.gpu, resources_per_worker={"CPU": cpus}
@@ -102,14 +103,16 @@ def _news_folder(job: Job) -> str:
 class _Order:
     job: Job
     until: float  # seconds since 1970
+    least_s: float
     steps: int | None
 
 
 def _work(order: _Order) -> None:
     context, job = ray.train.get_context(), order.job
-    rank, workers, crew = context.get_world_rank(), context.get_world_size(), _Workers(job)
+    rank, workers = context.get_world_rank(), context.get_world_size()
     torch.set_num_threads(job.plant.product(job.product).retraining.cpus_per_worker)
     budget = Budget(time.monotonic() + order.until - time.time(), order.steps)
+    crew = _Workers(job, budget, order.least_s)
     fitted = job.train(None if rank else job.validation(budget), budget, crew.tell, get_device(), crew, rank, workers)
     facts = {"device": get_device().type, "workers": workers, "resumed_at_step": crew.resumed_at}
     crew.checkpoint(facts | {"crops_seen": fitted.images_seen})
@@ -127,7 +130,8 @@ class _Loss(nn.Module):
 
 
 class _Workers(Crew):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, budget: Budget, least_s: float) -> None:
+        self._budget, self._least_s = budget, least_s
         self._store, self._news = open_store(job.plant), _news_folder(job)
         self.resumed_at: int | None = None
 
@@ -140,6 +144,9 @@ class _Workers(Crew):
             self._say(f"A worker was lost. Resuming from step {state.step}.")
         self._saved_at, self._saved_tenth = time.monotonic(), int(state.done * _CHECKPOINTS)
         self._told_tenth = self._saved_tenth
+        if not self._budget.steps and (short := self._least_s * (1 - state.done) - self._budget.seconds_left) > 0:
+            self._budget.deadline += short
+            self._say(f"The workers were slow to start, so the run takes {short:.0f} s longer than it was given.")
         return DistributedDataParallel(_Loss(state.net), find_unused_parameters=True)
 
     def after_step(self, state: State) -> None:

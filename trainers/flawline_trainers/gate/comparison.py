@@ -42,8 +42,10 @@ class Count:
     @property
     def chance(self) -> float:
         """Of such a rise between equally good models: McNemar's exact test."""
-        no_longer = self.live - self.candidate + self.newly
-        return float(binom.sf(self.newly - 1, self.newly + no_longer, 0.5))
+        return float(binom.sf(self.newly - 1, self.newly + self.reversed().newly, 0.5))
+
+    def reversed(self) -> "Count":
+        return Count(self.of, self.candidate, self.live, self.live - self.candidate + self.newly)
 
 
 @dataclass
@@ -124,8 +126,10 @@ def check_verdicts(comparison: Comparison, parts: Sequence[Part]) -> None:
             comparison.refuse(f"{change}, a significant rise.")
         if found.candidate > found.live:
             comparison.worse.append(f"{change}.")
-        elif found.candidate < found.live and gains:
+        elif gains and found.reversed().chance < SIGNIFICANCE:
             comparison.better.append(f"{change}.")
+        elif gains and found.candidate < found.live:
+            comparison.unmeasured.append(f"{change}, which may be chance.")
 
     bad, good = [part.bad for part in parts], [not part.bad for part in parts]
     count("Escapes", bad, lambda verdict: verdict == VERDICT_OK, "bad parts")
