@@ -45,6 +45,14 @@ def test_a_record_that_is_no_frame_goes_to_the_dead_letters_and_blocks_nothing(p
         assert [next(topic).value for _ in junk] == junk
 
 
+def test_a_consumer_gets_its_line_however_seldom_it_is_polled(path):
+    with closing(open_bus(load_plant(path))) as bus:
+        bus.publish_frames("a", frames([1]), only_copy=True)
+        for _ in range(12):
+            with bus.consume("a") as consumer:
+                assert wait_for(lambda: time.sleep(0.05) or consumer.poll(), 30)
+
+
 def test_two_workers_share_the_lines_and_one_takes_over(path):
     plant, mine = load_plant(path), {}
 

@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
@@ -63,8 +63,12 @@ class TakingTurns(RangePartitionAssignor):  # type: ignore[misc]
 
     def assign(self, cluster: Any, members: Sequence[Any]) -> dict[str, Any]:
         ordered = sorted(members, key=lambda member: member.member_id)  # which starts with the worker's client id
-        idle = {member.member_id: ConsumerProtocolAssignment(self.version, [], b"") for member in members}
-        return idle | dict(super().assign(cluster, [ordered[self._turn % len(ordered)]]))
+        chosen = ordered[self._turn % len(ordered)]
+        whole = [(topic, [0]) for topic in chosen.metadata.topics]
+        return {
+            member.member_id: ConsumerProtocolAssignment(self.version, whole if member is chosen else [], b"")
+            for member in members
+        }
 
 
 class LineConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -76,22 +80,22 @@ class LineConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._noted = Progress()  # to be committed
         self._offset, self._beside_at = 0, -1
         self._stale_frames, self._stale_since = 1, 0.0
+        self._joining, self.assigned = True, False
         live.subscribe([topic], listener=self)
         beside.assign([self._partition])
 
-    @property
-    def assigned(self) -> bool:
-        return bool(self._live.assignment())
-
-    def on_partitions_assigned(self, assigned: object) -> None:
-        self._progress = None
+    def on_partitions_assigned(self, assigned: Collection[object]) -> None:
+        self._progress, self._joining, self.assigned = None, False, bool(assigned)
 
     def on_partitions_revoked(self, revoked: object) -> None:
-        self._progress = None
+        self._progress, self._joining, self.assigned = None, True, False
 
     def poll(self) -> list[Frame]:
-        records = poll(self._live, 5 if self.assigned and (not self._progress or self._progress.stale) else 100)
-        if not records and not self.assigned:
+        if self._joining:  # kafka-python can forget a join that outlasts one poll, and then reads nothing ever again
+            self._live._coordinator.request_rejoin()
+        has_other_work = self.assigned and (not self._progress or self._progress.stale)
+        records = poll(self._live, 1000 if self._joining else 5 if has_other_work else 100)
+        if not self.assigned:
             return []
         if not (progress := self._progress):
             self._take_over()
@@ -119,8 +123,7 @@ class LineConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
     def _take_over(self) -> None:
         committed = self._live.committed(self._partition, metadata=True)
         self._progress, self._offset = Progress.of(committed), committed.offset if committed else 0
-        if self.assigned:
-            self._live.seek(self._partition, self._offset)
+        self._live.seek(self._partition, self._offset)
 
     def _jump(self, progress: Progress, read: dict[int, Frame]) -> bool:
         """To the first frame that is still in time or, if none was polled, to the end of the topic."""
