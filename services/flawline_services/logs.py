@@ -31,12 +31,20 @@ def log_json_if_wanted() -> None:
     from pythonjsonlogger.json import JsonFormatter
 
     path = os.environ.get("FLAWLINE_LOG_FILE")
-    handler = logging.FileHandler(path, encoding="utf-8") if path else logging.StreamHandler(sys.stderr)
+    handler = logging.FileHandler(path, encoding="utf-8") if path else logging.StreamHandler(sys.__stderr__)
     names = {"levelname": "level", "name": "logger"}
     handler.setFormatter(JsonFormatter(["levelname", "name", "message"], rename_fields=names, timestamp="time"))
     for logger in (*map(logging.getLogger, _PACKAGES), _parts):
         logger.handlers, logger.propagate = [handler], False
         logger.setLevel(logging.INFO)
+
+
+def log_in_replica() -> None:
+    """Serve swaps a replica's standard error for a logger that would drop our warnings. Ray forwards the real one."""
+    for logger in map(logging.getLogger, _PACKAGES):
+        logger.handlers, logger.propagate = [logging.StreamHandler(sys.__stderr__)], False
+        logger.setLevel(logging.INFO)
+    log_json_if_wanted()
 
 
 def log_parts(results: Sequence["Result"]) -> None:

@@ -31,12 +31,13 @@ from flawline_services.retrying import keep_trying
 log = logging.getLogger(__name__)
 
 _MAX_RECORD_BYTES = 900_000  # a broker takes 1 MB by default
+_EAGER = {"reconnect_backoff_max_ms": 1000}  # or a broker that is back goes unnoticed for up to 30 s
 
 
 def connect_admin(settings: Kafka) -> Any:
     logging.getLogger("kafka").setLevel(logging.CRITICAL)  # it logs each retry; we report what comes of them
     try:
-        return KafkaAdminClient(**client_options(settings), bootstrap_timeout_ms=5000)
+        return KafkaAdminClient(**client_options(settings), **_EAGER, bootstrap_timeout_ms=5000)
     except KafkaError as error:
         raise not_connected(settings, error) from None
 
@@ -46,7 +47,7 @@ class KafkaBus:
         self._settings, self._lines = settings, {line.name: line for line in lines}
         self._topics = {name: f"{settings.prefix}.frames.{slug(name)}" for name in self._lines}  # also the groups
         self._verdicts, self._dead_letters = f"{settings.prefix}.verdicts", f"{settings.prefix}.dead-letters"
-        self._options = client_options(settings) | {"client_id": f"flawline-{uuid.uuid4().hex}"}
+        self._options = client_options(settings) | _EAGER | {"client_id": f"flawline-{uuid.uuid4().hex}"}
         self._admin = connect_admin(settings)
         # A frame must outlast any outage of the workers; by default a topic forgets after a week.
         month = {"retention.ms": str(30 * 86_400_000)}

@@ -79,7 +79,7 @@ class LineConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._progress: Progress | None = None  # None until it is read again after a rebalance
         self._noted = Progress()  # to be committed
         self._offset, self._beside_at = 0, -1
-        self._stale_frames, self._stale_since = 1, 0.0
+        self._stale_frames, self._stale_since, self._spare_until_ns = 1, 0.0, 0.0
         self._joining, self.assigned = True, False
         live.subscribe([topic], listener=self)
         beside.assign([self._partition])
@@ -91,6 +91,10 @@ class LineConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._progress, self._joining, self.assigned = None, True, False
 
     def poll(self) -> list[Frame]:
+        """Stale frames come when no live one waits, and after each live batch that left time to spare."""
+        has_time, self._spare_until_ns, self._stale_since = time.time_ns() < self._spare_until_ns, 0, 0.0
+        if has_time and self._progress and self._progress.stale:
+            return self._poll_stale(self._progress)
         if self._joining:  # kafka-python can forget a join that outlasts one poll, and then reads nothing ever again
             self._live._coordinator.request_rejoin()
         has_other_work = self.assigned and (not self._progress or self._progress.stale)
@@ -100,7 +104,7 @@ class LineConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
         if not (progress := self._progress):
             self._take_over()
             return []
-        self._noted, self._stale_since = progress, 0.0
+        self._noted = progress
         if not records:
             return self._poll_stale(progress) if progress.stale else []
         self._offset = records[-1].offset + 1
@@ -108,7 +112,9 @@ class LineConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
         if self._jump(progress, read) or not read:
             self.commit()
             return []
-        return _in_lane(list(read.values()), progress.lane)
+        frames = list(read.values())
+        self._spare_until_ns = frames[0].captured_at.ToNanoseconds() + (self._line.deadline_ms or 0) * 1e6 / 2
+        return _in_lane(frames, progress.lane)
 
     def commit(self) -> None:
         try:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from sqlalchemy import ColumnElement, Connection, Engine, bindparam, func, select
+from sqlalchemy import BindParameter, ColumnElement, Connection, Engine, bindparam, func, select
 
 from flawline.v1.inspection_pb2 import ResultFilter
 from flawline.v1.notes_pb2 import Note
@@ -17,7 +17,7 @@ from flawline_services.names import identity
 _PAGE = 1000
 
 # Each batch runs these. Building a statement takes longer than running it, which a lone frame would feel.
-_IDS = bindparam("ids", expanding=True)
+_IDS: BindParameter[list[str]] = bindparam("ids", expanding=True)
 _TAKE_TURN = commit_order.update().values(last_position=commit_order.c.last_position).returning(commit_order)
 _MOVE_UP = (
     commit_order.update()

@@ -11,7 +11,7 @@ from ray.serve.handle import DeploymentHandle
 from flawline.errors import FlawlineError
 from flawline.v1.stages_pb2 import FindingsBatch, PreparedBatch
 from flawline_services.backends import open_backends
-from flawline_services.logs import log_json_if_wanted
+from flawline_services.logs import log_in_replica
 from flawline_services.monitoring.probes import watching_progress
 from flawline_services.plant import Plant, load_plant
 from flawline_services.plant.monitoring import Monitoring
@@ -27,13 +27,13 @@ _CALL_TIMEOUT_S = 900  # far above a batch of 16K frames; past it the batch is t
 
 class PreprocessReplica(Preprocess):
     def __init__(self, plant: Plant) -> None:
-        log_json_if_wanted()
+        log_in_replica()
         super().__init__(Shelf(store := open_store(plant), len(plant.products)), store)
 
 
 class DetectorReplica(Detect):
     def __init__(self, plant: Plant, product: str) -> None:
-        log_json_if_wanted()
+        log_in_replica()
         super().__init__(Shelf(store := open_store(plant), size=3))  # the live model, the next, and an anomaly model
         with suppress(FlawlineError):  # the lines report a model that is refused, and go on with the one before
             self(PreparedBatch(setup=stock_shelf(plant, product, store)))
@@ -41,7 +41,7 @@ class DetectorReplica(Detect):
 
 class TrackerReplica(Track):
     def __init__(self, plant: Plant) -> None:
-        log_json_if_wanted()
+        log_in_replica()
         super().__init__(plant, Shelf(open_store(plant), len(plant.products)))
 
 
@@ -57,7 +57,7 @@ class LinesReplica:
         tracker: DeploymentHandle[Any],
     ) -> None:
         self._plant, self._scaling, self._detectors, self._running = plant, scaling, detectors, ExitStack()
-        log_json_if_wanted()
+        log_in_replica()
         stages = Stages(_blocking(preprocess), self._detect, _blocking(tracker))
         stalled_s = (plant.monitoring or Monitoring()).stalled_s
         self._backends = self._running.enter_context(open_backends(plant))
