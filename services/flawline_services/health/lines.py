@@ -25,11 +25,16 @@ class LineWatch:
         self._raised = set(raised)
         self._judge: tuple[str, ...] = ()
         self._cameras: dict[str, CameraWatch] = {}
+        self._in_time_ns = 0  # the capture of the latest part that was not late
         self._expected = Expectations({})
         self._rejects = RejectWatch(limits, self._expected)
 
     def add(self, result: Result) -> dict[Subject, str]:
         """The alarms that this result raises, and with an empty message those that it clears."""
+        if result.late and result.captured_at.ToNanoseconds() < self._in_time_ns:
+            return {}  # from the backlog of an outage, which says nothing of the line as it is now
+        if not result.late:
+            self._in_time_ns = result.captured_at.ToNanoseconds()
         findings: dict[Subject, str] = {}
         if (judge := (result.line, result.product, result.model, result.anomaly_model)) != self._judge:
             findings = dict.fromkeys(self._raised if self._judge else (), "")
