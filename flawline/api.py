@@ -51,8 +51,11 @@ def train(
     budget = Budget(math.inf if steps else time.monotonic() + 60 * minutes, steps)
     from flawline.anomaly.folders import read_parts
     from flawline.anomaly.train import train_anomaly
+    from flawline.recipes import find_recipe, with_settings
     from flawline.training.train import Choices, train_model
 
+    if recipe and recipe != ANOMALY:  # a mistake should not wait for a large set to be read
+        with_settings(find_recipe(recipe), settings or {})
     dataset = read_parts(Path(folder), labelled=recipe not in (None, ANOMALY))
     recipe = recipe or ("fast" if dataset.classes else ANOMALY)
     choices = Choices(recipe, size, settings or {}, seed, device, precision, scale, folds)

@@ -61,7 +61,6 @@ def train_model(dataset: Dataset, choices: Choices, budget: Budget, report: Call
     device = choices.device or ("cuda" if torch.cuda.is_available() else "cpu")
     size = "small" if choices.recipe == "fast" else choices.size or ("paper" if device == "cuda" else "small")
     choices = replace(choices, device=device, size=size)
-    _recipe(choices)  # a mistake in it should not wait for a large set to be divided
     export.check_precision(choices.precision)
 
     training, held_out = train_val(dataset, choices.seed)

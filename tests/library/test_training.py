@@ -133,8 +133,8 @@ def test_ctrl_c_keeps_the_model_so_far_and_bad_files_stop_nothing(parts, tmp_pat
     assert "part-000.xml" not in caplog.text
 
 
-def test_a_set_without_defects_is_refused(parts, tmp_path):
+def test_a_detector_refuses_a_set_without_defects(parts, tmp_path):
     for file in parts.glob("train/part-00[036].*"):
         shutil.copy(file, tmp_path)
     with pytest.raises(FlawlineError, match="no labelled defects"):
-        flawline.train(tmp_path)
+        flawline.train(tmp_path, recipe="fast")

@@ -152,5 +152,5 @@ def test_ray_train_resumes_when_a_worker_is_killed(sets, plant_file, cluster, tm
     assert facts["workers"] == 2
     assert 0 < facts["resumed_at_step"] < 120
     assert gate["scores"]["AP50 of stain"]["candidate"] > 0.5
-    assert not any(store.sizes("retraining/flange/checkpoints").values())
+    assert not any(size for _, size in store.walk("retraining/flange/checkpoints"))
     assert not (tmp_path / "plant-data").exists()
