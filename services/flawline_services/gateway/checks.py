@@ -75,7 +75,7 @@ def check_inspection(line: Line, request: InspectRequest) -> Camera | None:
     if line.parts and line.parts.find != "id":
         problem = f'"{line.name}" follows parts along a belt, and takes no single images'
         raise RefusedError("line", problem, Code.FAILED_PRECONDITION)
-    joins = bool(line.parts) and len(line.views) > 1
+    joins = bool(line.parts) and len(line.cameras) > 1
     check_text("idempotency_key", request.idempotency_key, required=True)
     check_text("part_id", request.part_id, required=joins)
     check_text("camera", request.camera, required=bool(line.parts) and len(line.cameras) > 1)

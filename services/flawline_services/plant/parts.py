@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import Field, PlainValidator, TypeAdapter, model_validator
 
 from flawline.belts.layout import CountLine, Layout
-from flawline.errors import suggest
 from flawline.video import is_video_name
-from flawline_services.plant.sections import Name, PlacedError, Section
+from flawline_services.plant.sections import PlacedError, Section
 
 if TYPE_CHECKING:
     from flawline_services.plant.schema import Camera
@@ -30,7 +29,7 @@ def _pattern(text: Any) -> re.Pattern[str]:
 
 Coordinate = Annotated[float, Field(ge=-1e6, le=1e6)]
 
-_KEYS_OF_IDS, _KEYS_OF_BELTS = {"id_pattern", "views", "wait_s"}, {"count_line", "every"}
+_KEYS_OF_IDS, _KEYS_OF_BELTS = {"id_pattern", "wait_s"}, {"count_line", "every"}
 
 
 def _count_line(points: Any) -> CountLine:
@@ -50,7 +49,6 @@ class Parts(Section):
     every: int | None = Field(None, ge=1, le=1000)  # None: by the belt's speed
 
     id_pattern: Annotated[re.Pattern[str], PlainValidator(_pattern)] | None = None  # searched in a file's path
-    views: list[Name] | None = Field(None, min_length=1)  # None: all of the line's cameras
     wait_s: float = Field(10, gt=0, le=86400)  # for the other views, on a line without a deadline
 
     @property
@@ -68,10 +66,6 @@ class Parts(Section):
         return self
 
     def check_cameras(self, cameras: Sequence["Camera"]) -> None:
-        names = [camera.name for camera in cameras]
-        for position, view in enumerate(self.views or ()):
-            if view not in names:
-                raise PlacedError(f'there is no camera "{view}". {suggest(view, names)}', "parts", "views", position)
         for position, camera in enumerate(cameras):
             if camera.source is None:
                 continue

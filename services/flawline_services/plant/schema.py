@@ -97,11 +97,6 @@ class Line(Section):
     deadline_ms: float | None = Field(default=None, gt=0, le=3_600_000)  # from capture to verdict
     spool_mb: float = Field(default=2000, gt=0)  # for live frames while Kafka is away
 
-    @property
-    def views(self) -> list[str]:
-        """The cameras that must all have seen a part, on a line that joins frames by part id."""
-        return (self.parts and self.parts.views) or [camera.name for camera in self.cameras]
-
     @model_validator(mode="after")
     def _cameras_differ(self) -> Self:
         _require_distinct((camera.name for camera in self.cameras), "cameras")

@@ -62,7 +62,7 @@ class Joiner:
 
     def _missing(self, part: OpenPart) -> list[str]:
         seen = {view.camera for view in part.views}
-        return [camera for camera in self._line.views if camera not in seen]
+        return [camera.name for camera in self._line.cameras if camera.name not in seen]
 
     def _close(self, part_id: str, at_deadline: bool = False) -> None:
         part = self._open.pop(part_id)
