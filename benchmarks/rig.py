@@ -84,11 +84,10 @@ class Rig:
             self.processes[name] = psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT)
 
     def start_plant(self) -> None:
-        if not self.plant.kafka:
-            return self.start("plant")
-        for service in ("inspection", "ingest", "gateway", "upkeep"):
+        for service in ("inspection", "ingest", "gateway", "upkeep") if self.plant.kafka else ():
             self.start(service, service)
-        return None
+        if not self.plant.kafka:
+            self.start("plant")
 
     def send(self, parts_a_second: float) -> None:
         """Until `finish`."""
