@@ -101,7 +101,7 @@ def fill(plant_file, count, days):
 
 @contextmanager
 def running(plant_file):
-    with subprocess.Popen([*COMMAND, plant_file], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as run:
+    with subprocess.Popen([*COMMAND, plant_file], stdout=subprocess.PIPE, text=True) as run:
         try:
             url = next(line.split()[1] for line in run.stdout if line.startswith("console: "))
             with httpx.Client(base_url=url, timeout=60, follow_redirects=True, trust_env=False) as client:

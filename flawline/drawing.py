@@ -1,5 +1,6 @@
 """Pictures for people: frames with their defects drawn on."""
 
+import threading
 import zlib
 from collections.abc import Sequence
 from functools import cache
@@ -42,6 +43,7 @@ _CJK_FONTS = (
     "C:/Windows/Fonts/msyh.ttc",
     "/System/Library/Fonts/Hiragino Sans GB.ttc",
 )
+_WRITING = threading.Lock()  # a font keeps its size and glyphs, so two threads that use it corrupt the heap
 _MAX_CAPTIONS = 40  # more would bury the picture
 _MARGIN = 2  # px between a defect and its outline, which would otherwise hide a small one
 
@@ -104,18 +106,28 @@ def _draw_outlines(
 
 def _caption(picture: Pixels, text: str, above: ArrayLike, size: int, background: Colour, ink: Colour) -> None:
     """Text on a tag that stands on a point, moved inside the picture where it would stick out."""
-    width, height = cv2.getTextSize((0, 0), text, (0, 0), font_for(text), size)[2] + 5, size + 3
+    width, height = text_width(text, size) + 5, size + 3
     x, y = np.asarray(above).tolist()
     left, top = max(min(x, picture.shape[1] - width), 0), max(y - height, 0)
     cv2.rectangle(picture, (left, top), (left + width, top + height), background, cv2.FILLED)
-    cv2.putText(picture, text, (left + 2, top + size - 1), ink, font_for(text), size, 500)
+    write_text(picture, text, (left + 2, top + size - 1), ink, size)
 
 
 def _text_size(picture: Pixels) -> int:
     return max(round((picture.shape[0] * picture.shape[1]) ** 0.5 / 70), 11)
 
 
-def font_for(text: str) -> cv2.FontFace:
+def write_text(picture: Pixels, text: str, at: tuple[int, int], ink: Colour, size: int, weight: int = 500) -> None:
+    with _WRITING:
+        cv2.putText(picture, text, at, ink, _font_for(text), size, weight)
+
+
+def text_width(text: str, size: int) -> int:
+    with _WRITING:
+        return cv2.getTextSize((0, 0), text, (0, 0), _font_for(text), size)[2]
+
+
+def _font_for(text: str) -> cv2.FontFace:
     """OpenCV's own font has no Chinese, Japanese or Korean, so those need one of the system's."""
     return _font(wide=max(text, default="") >= _FIRST_CJK)
 

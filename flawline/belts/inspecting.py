@@ -14,7 +14,7 @@ from flawline.belts.parts import Job, Outcome, moved_defect
 from flawline.belts.picking import Pick, Picker
 from flawline.belts.tracking import Tracker
 from flawline.detections import Detections
-from flawline.drawing import VERDICT_COLOURS, Colour, class_colour, draw, font_for
+from flawline.drawing import VERDICT_COLOURS, Colour, class_colour, draw, text_width, write_text
 from flawline.errors import ImageError
 from flawline.images import Pixels
 from flawline.model import Model
@@ -107,8 +107,8 @@ class BeltInspection:
         ends = (np.array([line.start, line.end]) * picture.shape[1] / width).round().astype(np.int32)
         cv2.polylines(picture, [ends], False, _LINE, 2)
         tally = "   ".join([f"Parts {sum(counts.values())}", *(f"{name} {n}" for name, n in counts.items() if n)])
-        picture[: size * 3 // 2, : cv2.getTextSize((0, 0), tally, (0, 0), font_for(tally), size)[2] + size * 2] //= 4
-        cv2.putText(picture, tally, (size // 2, size * 9 // 8), _FOLLOWED, font_for(tally), size, 500)
+        picture[: size * 3 // 2, : text_width(tally, size) + size * 2] //= 4
+        write_text(picture, tally, (size // 2, size * 9 // 8), _FOLLOWED, size)
         return picture
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from flawline.data.dataset import Sample, Shape
 from flawline.data.parsing import stop
 from flawline.data.shapes import four_corners
-from flawline.drawing import class_colour, draw, font_for
+from flawline.drawing import class_colour, draw, write_text
 from flawline.geometry import enclosing_box
 from flawline.images import Pixels, encode_jpeg, encode_png, load_pixels
 
@@ -53,13 +53,13 @@ def write_sheet(samples: Sequence[Sample], file: Path) -> None:
 
 def _row(title: str, examples: list[Example]) -> Pixels:
     row = np.full((_TILE + 2 * _BAND + _GAP, COLUMNS * (_TILE + _GAP) + _GAP, 3), _PAPER, np.uint8)
-    cv2.putText(row, f"{title} ({len(examples):,})", (_GAP, _BAND), _INK, font_for(title), _TEXT + 3, 700)
+    write_text(row, f"{title} ({len(examples):,})", (_GAP, _BAND), _INK, _TEXT + 3, 700)
     for column, (sample, shape) in enumerate(random.Random(0).sample(examples, min(len(examples), COLUMNS))):
         tile, left, top = _close_up(sample, shape), _GAP + column * (_TILE + _GAP), _BAND + _GAP
         row[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
         name = sample.image.name.encode(errors="replace").decode()
         name = name if len(name) <= 28 else f"{name[:16]}…{name[-11:]}"
-        cv2.putText(row, name, (left, top + tile.shape[0] + _TEXT + 2), _INK, font_for(name), _TEXT)
+        write_text(row, name, (left, top + tile.shape[0] + _TEXT + 2), _INK, _TEXT, 400)
     return row
 
 
