@@ -24,11 +24,11 @@ _LOOK_EVERY_S = 15
 
 def capacity(rig: Rig) -> float:
     """The highest of a rising series of rates at which the plant stays within two seconds of its cameras."""
-    rate, held = 100.0, 0.0
+    rate, held = 150.0, 0.0
     with open_records(rig.plant) as records:
         while True:
             rig.send(rate)
-            time.sleep(20)
+            time.sleep(15)
             behind = len(LINES) * rig.sent - records.index.last_position()
             rig.finish()
             if behind > 2 * rate:
@@ -53,6 +53,17 @@ def look(rig: Rig, stack: Stack | None) -> dict[str, list[float]]:
     return seen
 
 
+def report(looks: list[dict[str, list[float]]], sent: list[int]) -> None:
+    frames, third = (sent[-1] - sent[0]) * len(LINES) * FRAMES_A_PART, max(len(looks) // 3, 1)
+    print("| Process | MB in each third | Open files in each third | CPU ms a frame |\n|---|---|---|---|")
+    for role in looks[0]:
+        thirds = [looks[start : start + third] for start in range(0, 3 * third, third)]
+        memory, files = (
+            ", ".join(f"{statistics.median(each[role][i] for each in span):.0f}" for span in thirds) for i in (0, 1)
+        )
+        print(f"| {role} | {memory} | {files} | {1000 * (looks[-1][role][2] - looks[0][role][2]) / frames:.2f} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=Path)
@@ -74,18 +85,9 @@ def main() -> None:
             looks.append(look(rig, stack))
             sent.append(rig.sent)
             rig.forget_files(before=sent[max(len(sent) - 8, 0)] if len(sent) > 8 else 0)
+        report(looks, sent)
         rig.finish()
-        audit = rig.audit()
-
-    frames, third = (sent[-1] - sent[0]) * len(LINES) * FRAMES_A_PART, max(len(looks) // 3, 1)
-    print("| Process | MB in each third | Open files in each third | CPU ms a frame |\n|---|---|---|---|")
-    for role in looks[0]:
-        thirds = [looks[start : start + third] for start in range(0, 3 * third, third)]
-        memory, files = (
-            ", ".join(f"{statistics.median(each[role][i] for each in span):.0f}" for span in thirds) for i in (0, 1)
-        )
-        print(f"| {role} | {memory} | {files} | {1000 * (looks[-1][role][2] - looks[0][role][2]) / frames:.2f} |")
-    print(", ".join(f"{name}: {count:,}" for name, count in audit.items()))
+        print(", ".join(f"{name}: {count:,}" for name, count in rig.audit().items()))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,11 @@ class Budget:
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
 
+    @property
+    def is_short(self) -> bool:
+        """About a thousand steps or fewer."""
+        return self.steps <= 1000 if self.steps else self.seconds_left - self.reserve <= 60
+
     def used(self, step: int, began: float, then: float = 0.0) -> float:
         """How far a loop has come, from 0 to 1. It began at `began`, or resumed there after coming as far as `then`."""
         if self.steps:

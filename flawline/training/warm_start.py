@@ -34,9 +34,12 @@ def widened(file: ModelFile, new_classes: int) -> Net:
     return net
 
 
-def gentler(card: Card, workers: int = 1) -> Recipe:
-    """The model's recipe for a trained network, with the batch divided among the workers."""
-    recipe = recipe_of(card)
+def gentler(card: Card, workers: int = 1, touch_up: bool = False) -> Recipe:
+    """The model's recipe for a trained network, with the batch divided among the workers.
+
+    A `touch_up` is too short to unlearn mosaics again at its end, which on rolled steel costs three points of mAP50.
+    """
+    recipe = replace(recipe_of(card), mosaic=0) if touch_up else recipe_of(card)
     batch_size = max(recipe.batch_size // workers, min(recipe.batch_size, _SMALLEST_BATCH))
     return replace(recipe, learning_rate=recipe.learning_rate * _LEARNING_RATE, batch_size=batch_size)
 

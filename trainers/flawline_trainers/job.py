@@ -67,7 +67,8 @@ class Job:
         old = [label for label in self.lesson.training if memory.knows(label.digest)]
         new = [label for label in self.lesson.training if not memory.knows(label.digest)]
         every = warm_start.emphasised(old, new)
-        recipe, curves = warm_start.gentler(card, workers), Curves(store, self.folder("runs"))
+        touch_up = budget.is_short and self.lesson.classes == card.classes
+        recipe, curves = warm_start.gentler(card, workers, touch_up), Curves(store, self.folder("runs"))
 
         def tell(progress: Progress) -> None:
             if rank == 0:
