@@ -1,6 +1,7 @@
 """Each archive here is a plant as one release left it, made from drawn parts. Add archives; never change one.
 
 It holds `plant.yaml`, its models and images, `data/`, and in `results.jsonl` what `flawline results --json` printed.
+A later archive carries on from the one before, and has only the files that are new or changed.
 """
 
 import json
@@ -16,8 +17,11 @@ from sqlalchemy import create_engine, make_url, text
 
 import flawline as library
 from flawline.v1.inspection_pb2 import ResultFilter
+from flawline_services.access import Tokens
 from flawline_services.backends import open_records
+from flawline_services.complaints import pinned
 from flawline_services.evidence import read_evidence
+from flawline_services.labels import Labels
 from flawline_services.plant import load_plant
 from flawline_services.registry import Registry
 from flawline_services.reindexing import reindex
@@ -30,8 +34,9 @@ ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 
 @pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.name)
 def old(request, tmp_path):
-    with tarfile.open(request.param) as archive:
-        archive.extractall(tmp_path, filter="data")
+    for path in ARCHIVES[: ARCHIVES.index(request.param) + 1]:
+        with tarfile.open(path) as archive:
+            archive.extractall(tmp_path, filter="data")
     return load_plant(tmp_path / "plant.yaml")
 
 
@@ -83,6 +88,22 @@ def test_the_model_file_inspects_and_its_weights_load(old, tmp_path):
     assert (
         sum(each.numel() for each in load_net(model.file).parameters()) == model.card.metrics["training"]["parameters"]
     )
+
+
+@pytest.mark.parametrize("old", ARCHIVES[1:], indirect=True)
+def test_notes_labels_and_tokens_open(old):
+    with open_records(old) as records:
+        (part,) = pinned(records, "flange")
+        assert [note.WhichOneof("kind") for note in records.notes.on_parts([part.result_id])] == [
+            "review",
+            "pin",
+            "labelled",
+        ]
+        (label,) = (labels := Labels(records.store, "flange")).current()
+        assert (labels.image(label), len(label.shapes)) == (read_evidence(part.image, records.store), 1)
+        assert [(grant.user.name, bool(grant.revoked_at)) for grant in Tokens(records.store).grants()] == [
+            ("engineer", True)
+        ]
 
 
 @pytest.mark.parametrize("old", ARCHIVES[:1], indirect=True)
