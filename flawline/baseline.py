@@ -19,7 +19,7 @@ def appearance(image: Pixels) -> tuple[float, float]:
     middle = image[top : top + _MIDDLE_PX, left : left + _MIDDLE_PX]
     mean, spread = cv2.meanStdDev(middle)
     edges = cv2.meanStdDev(cv2.Laplacian(middle, cv2.CV_16S))[1]
-    return float(mean.mean()), float(edges.sum() / (spread.sum() + 1e-6))
+    return float(sum(mean.flat)) / len(mean), float(sum(edges.flat) / (sum(spread.flat) + 1e-6))
 
 
 def baseline(images: Sequence[Pixels], findings: Sequence[Detections], bad: Sequence[bool]) -> dict[str, Any]:

@@ -49,8 +49,8 @@ class Detections:
     def strongest_first(self) -> Self:
         return self[np.argsort(-self.scores, kind="stable")]
 
-    def moved_down(self, rows: float) -> Self:
-        return type(self)(self.boxes + np.array([0, rows, 0, 0, 0]), self.scores, self.class_ids)
+    def moved(self, across: float, down: float) -> Self:
+        return type(self)(self.boxes + np.array([across, down, 0, 0, 0]), self.scores, self.class_ids)
 
     def scaled(self, across: float, down: float) -> Self:
         """For a resized frame, whose two factors differ only by rounding."""

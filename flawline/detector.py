@@ -101,19 +101,24 @@ class Detector:
 
     def _finish(self, job: Job[Detections]) -> Detections:
         found = job.findings[0] if len(job.tiles) == 1 else _stitch(job.tiles, job.findings)
+        if not len(found):
+            return found
         if max(job.size) > self.view.reach:
             found = join_pieces(found, self.view.reach)
         found = found.scaled(job.frame_size[0] / job.size[0], job.frame_size[1] / job.size[1])
         boxes = geometry.clip(found.boxes, job.frame_size)
-        return Detections(boxes, found.scores, found.class_ids)[boxes[:, 2] * boxes[:, 3] > 0]
+        found, is_in_frame = Detections(boxes, found.scores, found.class_ids), boxes[:, 2] * boxes[:, 3] > 0
+        return found if is_in_frame.all() else found[is_in_frame]
 
 
 def _read(output: Floats, tile: Tile) -> Detections:
     logits = output[5:].max(axis=0)
     (kept,) = (logits > _FLOOR_LOGIT).nonzero()
+    if not len(kept):
+        return Detections.empty()
     if len(kept) > _MAX_GUESSES_A_TILE:
         kept = kept[np.argpartition(-logits[kept], _MAX_GUESSES_A_TILE)[:_MAX_GUESSES_A_TILE]]
-    guesses = output[:, kept]
+    guesses = output.take(kept, axis=1)
     boxes = guesses[:5].T + np.array([tile.x.start, tile.y.start, 0.0, 0.0, 0.0])
     np.maximum(boxes[:, 2:4], 1, out=boxes[:, 2:4])
     scores = 1 / (1 + np.exp(-logits[kept], dtype=np.float64))

@@ -3,12 +3,11 @@
 import threading
 import zlib
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import cv2
 import numpy as np
-from numpy.typing import ArrayLike
 
 from flawline import geometry
 from flawline.geometry import Floats
@@ -93,24 +92,30 @@ def _draw_outlines(
     if picture.dtype == np.uint16:  # without a model's window, the least depth that holds it
         picture = Preprocessing().to_8_bits(picture, max(int(picture.max()).bit_length(), 8))
     picture = cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB) if picture.ndim == 2 else picture.copy()
-    outlines = outlines * scale
-    outlines = (outlines + _MARGIN * np.sign(outlines - outlines.mean(axis=1, keepdims=True))).round().astype(np.int32)
+    outwards = np.sign(4 * outlines - outlines.sum(axis=1, keepdims=True))
+    outlines = np.rint(outlines * scale + _MARGIN * outwards).astype(np.int32)
     size = _text_size(picture)
     for outline, colour in zip(outlines[::-1], colours[::-1], strict=True):
         cv2.polylines(picture, [outline], True, colour, max(size // 9, 1 if max(picture.shape) < 256 else 2))
-    for i in reversed(range(min(len(outlines), _MAX_CAPTIONS))):
+    for i, corner in reversed(list(enumerate(outlines[:_MAX_CAPTIONS].min(axis=1).tolist()))):
         if captions[i]:
-            _caption(picture, captions[i], outlines[i].min(axis=0), size, colours[i], (0, 0, 0))
+            _caption(picture, captions[i], corner, size, colours[i], (0, 0, 0))
     return picture
 
 
-def _caption(picture: Pixels, text: str, above: ArrayLike, size: int, background: Colour, ink: Colour) -> None:
+def _caption(picture: Pixels, text: str, above: Sequence[int], size: int, background: Colour, ink: Colour) -> None:
     """Text on a tag that stands on a point, moved inside the picture where it would stick out."""
-    width, height = text_width(text, size) + 5, size + 3
-    x, y = np.asarray(above).tolist()
-    left, top = max(min(x, picture.shape[1] - width), 0), max(y - height, 0)
-    cv2.rectangle(picture, (left, top), (left + width, top + height), background, cv2.FILLED)
-    write_text(picture, text, (left + 2, top + size - 1), ink, size)
+    tag = _tag(text, size, background, ink)
+    left, top = max(min(above[0], picture.shape[1] - tag.shape[1]), 0), max(above[1] - len(tag), 0)
+    covered = picture[top : top + len(tag), left : left + tag.shape[1]]
+    covered[:] = tag[: len(covered), : covered.shape[1]]
+
+
+@lru_cache(maxsize=1024)
+def _tag(text: str, size: int, background: Colour, ink: Colour) -> Pixels:
+    tag = np.full((size + 3, text_width(text, size) + 5, 3), background, np.uint8)
+    write_text(tag, text, (2, size - 1), ink, size)
+    return tag
 
 
 def _text_size(picture: Pixels) -> int:

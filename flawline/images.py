@@ -122,10 +122,14 @@ def decode(encoded: bytes, colour: bool = True) -> Pixels:
     return pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels)
 
 
-def encode_jpeg(pixels: Pixels, quality: int = 90) -> bytes:
-    """For 8-bit pixels."""
+def encode_jpeg(pixels: Pixels, quality: int = 90, coarse_colour: bool = False) -> bytes:
+    """For 8-bit pixels. With `coarse_colour`, four pixels share their hue, which halves the time."""
     planes = np.ascontiguousarray(np.atleast_3d(pixels))
-    return bytes(simplejpeg.encode_jpeg(planes, quality, "GRAY" if pixels.ndim == 2 else "RGB"))
+    return bytes(
+        simplejpeg.encode_jpeg(
+            planes, quality, "GRAY" if pixels.ndim == 2 else "RGB", "420" if coarse_colour else "444"
+        )
+    )
 
 
 def encode_png(pixels: Pixels) -> bytes:

@@ -38,30 +38,35 @@ class Specification:
         """One view, whose findings are strongest first. `origin` is where the zones start from."""
         if isinstance(found, ImageError):
             return Judgement(Verdict.NOT_INSPECTED, str(found))
-        classes = list(self.thresholds)
-        listed = found.scores.round(4) >= self._review_thresholds[found.class_ids]
-        is_good = self._is_good[found.class_ids]
-        defects = _without_explained_anomalies(to_defects(found[listed & ~is_good], classes))
+        listed: list[int] = []
+        faint: list[int] = []
+        score, shows_a_part = 0.0, False
+        for place, (class_id, its_score) in enumerate(
+            zip(found.class_ids.tolist(), found.scores.tolist(), strict=True)
+        ):
+            label = self._classes[class_id]
+            is_listed = round(its_score, 4) >= self.thresholds[label].review
+            if label in self.good_classes:
+                shows_a_part |= is_listed
+            else:
+                (listed if is_listed else faint).append(place)
+                score = max(score, its_score)
+        every = to_defects(found[listed + faint[:FAINT_DEFECTS]], self._classes)
+        defects = _without_explained_anomalies(every[: len(listed)])
         if self.zones or self.mm_per_pixel:
             defects = tuple(self._measure(defect, camera, origin) for defect in defects)
         verdict, reason = self.decide(defects)
-        if verdict == Verdict.OK and self.good_classes and not (listed & is_good).any():
+        if verdict == Verdict.OK and self.good_classes and not shows_a_part:
             return Judgement(Verdict.NOT_INSPECTED, f"no part was found: nothing is {' or '.join(self.good_classes)}")
-        score = round(float(found.scores[~is_good].max(initial=0)), 4)
-        faint = found[np.flatnonzero(~listed & ~is_good)[:FAINT_DEFECTS]]
-        return Judgement(verdict, reason, score, defects, to_defects(faint, classes))
+        return Judgement(verdict, reason, round(score, 4), defects, every[len(listed) :])
 
     def decide(self, defects: Sequence[Defect]) -> tuple[Verdict, str]:
         """For the measured defects of all of a part's views, strongest first."""
         return decide(defects, self.thresholds, self.limits)
 
     @cached_property
-    def _review_thresholds(self) -> np.ndarray:
-        return np.array([threshold.review for threshold in self.thresholds.values()])
-
-    @cached_property
-    def _is_good(self) -> np.ndarray:
-        return np.array([label in self.good_classes for label in self.thresholds])
+    def _classes(self) -> list[str]:
+        return list(self.thresholds)
 
     def _measure(self, defect: Defect, camera: str, origin: Sequence[float]) -> Defect:
         """Sizes never understate: a defect in an upright box may run along its diagonal, or fill it."""

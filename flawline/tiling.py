@@ -31,6 +31,8 @@ class Tile:
     def cut(self, image: Pixels) -> Pixels:
         pixels = image[self.y.start : self.y.start + self.y.length, self.x.start : self.x.start + self.x.length]
         below, right = self.y.length - pixels.shape[0], self.x.length - pixels.shape[1]
+        if not (below or right) and pixels.flags.c_contiguous and pixels.flags.writeable:
+            return pixels
         return cv2.copyMakeBorder(pixels, 0, below, 0, right, cv2.BORDER_CONSTANT, value=(PADDING,) * 3)
 
 

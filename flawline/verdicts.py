@@ -1,7 +1,7 @@
 """From defects to a verdict."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -83,7 +83,7 @@ class Judgement:
 
 
 def result_json(
-    source: str, part_id: str, model: str, verdict: str, reason: str, score: float | None, defects: Iterable[Defect]
+    source: str, part_id: str, model: str, verdict: str, reason: str, score: float | None, defects: list[dict[str, Any]]
 ) -> dict[str, Any]:
     """The object that `flawline inspect` and `flawline results` both write."""
     return {
@@ -93,7 +93,7 @@ def result_json(
         "reason": reason,
         "score": score,
         "model": model,
-        "defects": [defect.to_json() for defect in defects],
+        "defects": defects,
     }
 
 
@@ -132,6 +132,8 @@ def decide(
 
 def _offences(defects: Sequence[Defect], limits: Mapping[str, Sequence[Limit]]) -> list[tuple[Defect, Limit, int]]:
     """Each defect that is one too many, with the limit that it breaks and the count under that limit."""
+    if not limits:  # the usual case, and the quickest
+        return [(defect, _ONE_REJECTS[0], 1) for defect in sorted(defects, key=lambda defect: -defect.score)]
     counted: dict[tuple[str, Limit], list[Defect]] = {}
     for defect in defects:
         own = limits.get(defect.label, _ONE_REJECTS)
@@ -165,14 +167,10 @@ def _reason(defect: Defect, limit: Limit, count: int, thresholds: Mapping[str, T
 def to_defects(found: Detections, classes: list[str]) -> tuple[Defect, ...]:
     if not len(found):
         return ()
-    columns = zip(
-        found.class_ids.tolist(),
-        found.scores.tolist(),
-        geometry.to_xyxy(found.boxes).round(1).tolist(),
-        geometry.corners(found.boxes).round(1).tolist(),
-        strict=True,
-    )
-    return tuple(
-        Defect(classes[class_id], round(score, 4), tuple(box), tuple(map(tuple, polygon)))
-        for class_id, score, box, polygon in columns
-    )
+    defects = []
+    corners = geometry.corners(found.boxes).round(1).tolist()
+    for class_id, score, polygon in zip(found.class_ids.tolist(), found.scores.tolist(), corners, strict=True):
+        xs, ys = zip(*polygon, strict=True)
+        box = min(xs), min(ys), max(xs), max(ys)
+        defects.append(Defect(classes[class_id], round(score, 4), box, tuple(map(tuple, polygon))))
+    return tuple(defects)

@@ -51,9 +51,8 @@ def inspect_belts(
             count += 1
             judged, first = outcome.judgement, next(iter(outcome.sights), None)
             source, part_id = f"{name}#{first.number}" if first else name, f"{name}/{outcome.name}"
-            fields = result_json(
-                source, part_id, model.hash, judged.verdict, judged.reason, judged.score, judged.defects
-            )
+            defects = [defect.to_json() for defect in judged.defects]
+            fields = result_json(source, part_id, model.hash, judged.verdict, judged.reason, judged.score, defects)
             yield fields | {"region": first and first.region, "frames": sorted(each.number for each in outcome.sights)}
         if not count:
             say(f"{name}: no part was seen to cross the count line.")

@@ -11,6 +11,7 @@ import typer
 
 from flawline.errors import FlawlineError, suggest
 from flawline.files import printable
+from flawline.threads import favour_short_waits
 from flawline.verdicts import Verdict
 from flawline_cli.options import PlantPath
 from flawline_cli.output import SOME_INPUT_FAILED, tally
@@ -42,6 +43,7 @@ def run(
     plant, stop = load_plant(plant_file), threading.Event()
     with running_plant(plant, stop, only or list(Service), until_idle, line or ()) as running:
         _stop_on_signals(stop)
+        favour_short_waits()
         backends = running.backends
         places: dict[str, object] = {"store": backends.store, "index": backends.index, "bus": backends.bus}
         places |= {f"model of {product}": model for product, model in running.models.items()}

@@ -90,7 +90,7 @@ def pronounce(judged: Result | View, judgement: Judgement, camera: str) -> None:
     if judgement.score is not None:
         judged.score = judgement.score
     del judged.defects[:]
-    judged.defects.extend(messages.pack_defect(defect, camera) for defect in judgement.defects)
+    messages.add_defects(judged.defects, judgement.defects, camera)
     if isinstance(judged, View):
         del judged.faint[:]
-        judged.faint.extend(messages.pack_defect(defect, camera) for defect in judgement.faint)
+        messages.add_defects(judged.faint, judgement.faint, camera)

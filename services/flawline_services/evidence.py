@@ -59,7 +59,9 @@ def keep_evidence(frames: Sequence[Frame], views: Iterable[View], preprocessing:
             shown.setdefault(view.frame_id, []).append(view)
     groups = [(by_id[frame_id], group) for frame_id, group in shown.items()]
     pairs = [(frame, view) for frame, group in groups for view in group]
-    pictures = chain.from_iterable(map_ordered(partial(_draw, preprocessing, store), groups))
+    marked = {frame.frame_id: (frame, group) for frame, group in groups if any(map(_needs_picture, group))}
+    drawn = dict(zip(marked, map_ordered(partial(_draw, preprocessing, store), marked.values()), strict=True))
+    pictures = chain.from_iterable(drawn.get(frame.frame_id, [None] * len(group)) for frame, group in groups)
     files: dict[str, tuple[bytes, list[Evidence]]] = {}
     for (frame, view), picture in zip(pairs, pictures, strict=True):
         name = slug(frame.frame_id)
@@ -74,9 +76,10 @@ def keep_evidence(frames: Sequence[Frame], views: Iterable[View], preprocessing:
         return
 
     now, buffer = datetime.now(UTC), io.BytesIO()
+    moment = now.timetuple()[:6]
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, (content, pointers) in files.items():
-            archive.writestr(zipfile.ZipInfo(name, now.timetuple()[:6]), content)
+            archive.writestr(zipfile.ZipInfo(name, moment), content)
             for evidence in pointers:
                 evidence.offset, evidence.length = buffer.tell() - len(content), len(content)
                 evidence.sha256 = hashlib.sha256(content).hexdigest()
@@ -88,18 +91,20 @@ def keep_evidence(frames: Sequence[Frame], views: Iterable[View], preprocessing:
             evidence.key = key
 
 
+def _needs_picture(view: View) -> bool:
+    return view.verdict != VERDICT_OK
+
+
 def _draw(preprocessing: Preprocessing, store: Store, group: tuple[Frame, list[View]]) -> list[bytes | None]:
     frame, views = group
-    if all(view.verdict == VERDICT_OK for view in views):
-        return [None] * len(views)
     try:
         pixels = preprocessing.to_8_bits(decode(image_of(frame, store)), frame.bit_depth or None)
     except (ImageError, KeyError):
         return [None] * len(views)
-    return [None if view.verdict == VERDICT_OK else encode_jpeg(_annotated(pixels, view), 85) for view in views]
+    return [_annotated(pixels, view) if _needs_picture(view) else None for view in views]
 
 
-def _annotated(pixels: Pixels, view: View) -> Pixels:
+def _annotated(pixels: Pixels, view: View) -> bytes:
     """Of a belt, only the part and what lies close around it."""
     defects = messages.defects_of(view)
     if view.HasField("region"):
@@ -108,4 +113,4 @@ def _annotated(pixels: Pixels, view: View) -> Pixels:
         left, top = max(round(region.left - margin), 0), max(round(region.top - margin), 0)
         pixels = pixels[top : round(region.bottom + margin), left : round(region.right + margin)]
         defects = [moved_defect(defect, -left, -top) for defect in defects]
-    return annotate(pixels, messages.VERDICTS[view.verdict], defects)
+    return encode_jpeg(annotate(pixels, messages.VERDICTS[view.verdict], defects), 85, coarse_colour=True)

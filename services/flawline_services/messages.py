@@ -1,15 +1,17 @@
 """Between the library's types, the contracts' messages, and JSON."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from google.protobuf import json_format
+from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 
 from flawline.detections import Detections
 from flawline.errors import FlawlineError, ImageError
 from flawline.preprocessing import Prepared
 from flawline.v1 import results_pb2
-from flawline.v1.results_pb2 import Box, Evidence, Point, Result, View
+from flawline.v1.results_pb2 import Box, Evidence, Result, View
 from flawline.v1.stages_pb2 import Findings, PreparedFrame
 from flawline.verdicts import Defect, Verdict, result_json
 
@@ -52,34 +54,24 @@ def unpack_findings(found: Findings) -> Detections | ImageError:
     return Detections(np.reshape(found.boxes[:], (-1, 5)), np.array(found.scores[:]), np.array(found.class_ids[:], int))
 
 
-def pack_defect(defect: Defect, camera: str = "") -> results_pb2.Defect:
-    left, top, right, bottom = defect.box
-    return results_pb2.Defect(
-        label=defect.label,
-        score=defect.score,
-        box=Box(left=left, top=top, right=right, bottom=bottom),
-        polygon=[Point(x=x, y=y) for x, y in defect.polygon],
-        camera=camera or defect.camera,
-        length_mm=defect.length_mm,
-        area_mm2=defect.area_mm2,
-        zones=defect.zones,
-        inside=defect.inside,
-    )
+def add_defects(
+    to: RepeatedCompositeFieldContainer[results_pb2.Defect], defects: Iterable[Defect], camera: str
+) -> None:
+    """In their place: a message that is built apart has to be copied there, which takes twice as long."""
+    for defect in defects:
+        packed = to.add(label=defect.label, score=defect.score, camera=camera or defect.camera)
+        box, add_point = packed.box, packed.polygon.add
+        box.left, box.top, box.right, box.bottom = defect.box
+        for x, y in defect.polygon:
+            add_point(x=x, y=y)
+        if defect.length_mm is not None and defect.area_mm2 is not None:
+            packed.length_mm, packed.area_mm2 = defect.length_mm, defect.area_mm2
+        if defect.zones:
+            packed.zones[:], packed.inside[:] = defect.zones, defect.inside
 
 
 def unpack_defect(defect: results_pb2.Defect) -> Defect:
-    measured = defect.HasField("length_mm")
-    return Defect(
-        defect.label,
-        defect.score,
-        _edges(defect.box),
-        tuple((point.x, point.y) for point in defect.polygon),
-        defect.length_mm if measured else None,
-        defect.area_mm2 if measured else None,
-        tuple(defect.zones),
-        tuple(defect.inside),
-        defect.camera,
-    )
+    return Defect(**_defect_json(defect))
 
 
 def defects_of(judged: Result | View) -> list[Defect]:
@@ -108,10 +100,11 @@ def add_only_view(result: Result) -> Result:
 def to_json(result: Result) -> dict[str, Any]:
     """Every field: the store's record of a result, and a line of `flawline results --json`."""
     score = result.score if result.HasField("score") else None
-    verdict = VERDICTS[result.verdict]
-    return result_json(
-        result.source, result.part_id, result.model, verdict, result.reason, score, defects_of(result)
-    ) | {
+    verdict, views = VERDICTS[result.verdict], [_view_json(view) for view in result.views[:]]
+    stage_ms = result.stage_ms
+    as_its_view = views and result.defects[:] == result.views[0].defects[:]
+    defects = views[0]["defects"] if as_its_view else [_defect_json(defect) for defect in result.defects]
+    return result_json(result.source, result.part_id, result.model, verdict, result.reason, score, defects) | {
         "format_version": FORMAT_VERSION,
         "result_id": result.result_id,
         "position": result.position,
@@ -128,10 +121,10 @@ def to_json(result: Result) -> dict[str, Any]:
         "deadline_at": result.deadline_at.ToJsonString() if result.HasField("deadline_at") else None,
         "late": result.late,
         "missing_cameras": list(result.missing_cameras),
-        "stage_ms": {stage: round(result.stage_ms[stage], 2) for stage in sorted(result.stage_ms)},
+        "stage_ms": {stage: round(stage_ms[stage], 2) for stage in sorted(stage_ms)},
         "image": _evidence_json(result.image),
         "annotated": _evidence_json(result.annotated),
-        "views": [_view_json(view) for view in result.views],
+        "views": views,
     }
 
 
@@ -141,6 +134,19 @@ def from_json(fields: dict[str, Any]) -> Result:
         raise FlawlineError(f"The store has results of format version {version}; upgrade Flawline.")
     result = json_format.ParseDict(described, Result())
     return add_only_view(result) if version == 1 else result
+
+
+def _defect_json(defect: results_pb2.Defect) -> dict[str, Any]:
+    """As `Defect.to_json` gives it."""
+    polygon = tuple([(point.x, point.y) for point in defect.polygon[:]])
+    fields = {"label": defect.label, "score": defect.score, "box": _edges(defect.box), "polygon": polygon}
+    if defect.HasField("length_mm"):
+        fields |= {"length_mm": defect.length_mm, "area_mm2": defect.area_mm2}
+    if zones := defect.zones:
+        fields |= {name: tuple(names) for name, names in (("zones", zones), ("inside", defect.inside)) if names}
+    if camera := defect.camera:
+        fields["camera"] = camera
+    return fields
 
 
 def _view_json(view: View) -> dict[str, Any]:
@@ -153,8 +159,8 @@ def _view_json(view: View) -> dict[str, Any]:
         "verdict": VERDICTS[view.verdict],
         "reason": view.reason,
         "score": view.score if view.HasField("score") else None,
-        "defects": [defect.to_json() for defect in defects_of(view)],
-        "faint": [unpack_defect(defect).to_json() for defect in view.faint],
+        "defects": [_defect_json(defect) for defect in view.defects[:]],
+        "faint": [_defect_json(defect) for defect in view.faint[:]],
         "image": _evidence_json(view.image),
         "annotated": _evidence_json(view.annotated),
         "width": view.width,
@@ -162,7 +168,7 @@ def _view_json(view: View) -> dict[str, Any]:
         "bit_depth": view.bit_depth,
         "shared_rows": view.shared_rows,
         "region": _edges(view.region) if view.HasField("region") else None,
-        "outline": [(point.x, point.y) for point in view.outline],
+        "outline": [(point.x, point.y) for point in view.outline[:]],
         "brightness": round(view.brightness, 2),
         "sharpness": round(view.sharpness, 4),
     }

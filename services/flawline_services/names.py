@@ -3,6 +3,8 @@
 import hashlib
 import re
 
+_UNSAFE = re.compile(r"[^A-Za-z0-9-]+")
+
 
 def identity(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
@@ -14,5 +16,5 @@ def request_identity(line: str, idempotency_key: str) -> str:
 
 def slug(name: str) -> str:
     """The name itself where that is safe. Different names always give different slugs."""
-    plain = re.sub(r"[^A-Za-z0-9-]+", "-", name).strip("-")[:60]
+    plain = _UNSAFE.sub("-", name).strip("-")[:60]
     return plain if plain == name else f"{plain}_{identity(name)[:12]}"

@@ -2,9 +2,10 @@
 
 import uuid
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 from google.protobuf import json_format
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, Executable, func, select
 
 from flawline.v1.notes_pb2 import Note
 from flawline_services.index import Index
@@ -35,21 +36,21 @@ class Notes:
 
     def on_parts(self, result_ids: Collection[str]) -> list[Note]:
         """Oldest first."""
-        return self._select(notes.c.result_id.in_(result_ids))[::-1]
+        return self._run(_newest_first(notes.c.result_id.in_(result_ids)))[::-1]
 
     def latest(self, kind: str, count: int | None, *, line: str = "", product: str = "") -> list[Note]:
         """Newest first."""
-        return self._select(*_of(kind, line, product), limit=count)
+        return self._run(_latest(kind, count, line, product))
 
     def standing(self, kind: str, *, line: str = "", product: str = "") -> list[Note]:
         """Those that no later note on the same subject supersedes, newest first."""
         newest = select(notes.c.subject, func.max(notes.c.at_us).label("at_us")).where(*_of(kind, line, product))
         each = newest.group_by(notes.c.subject).subquery()
-        return self._select(notes.c.kind == kind, notes.c.subject == each.c.subject, notes.c.at_us == each.c.at_us)
+        is_newest = notes.c.subject == each.c.subject, notes.c.at_us == each.c.at_us
+        return self._run(_newest_first(notes.c.kind == kind, *is_newest))
 
-    def _select(self, *where: ColumnElement[bool], limit: int | None = None) -> list[Note]:
-        query = select(notes.c.message).where(*where).order_by(notes.c.at_us.desc(), notes.c.note_id).limit(limit)
-        with self._index.engine.connect() as connection:
+    def _run(self, query: Executable) -> list[Note]:
+        with self._index.reading() as connection:
             return [Note.FromString(message) for message in connection.scalars(query)]
 
 
@@ -57,6 +58,15 @@ def stamp(note: Note) -> None:
     note.note_id = note.note_id or uuid.uuid4().hex
     if not note.HasField("at"):
         note.at.GetCurrentTime()
+
+
+@lru_cache(maxsize=256)  # each batch asks for its line's changeovers, and building the query takes longest
+def _latest(kind: str, count: int | None, line: str, product: str) -> Executable:
+    return _newest_first(*_of(kind, line, product), limit=count)
+
+
+def _newest_first(*where: ColumnElement[bool], limit: int | None = None) -> Executable:
+    return select(notes.c.message).where(*where).order_by(notes.c.at_us.desc(), notes.c.note_id).limit(limit)
 
 
 def _of(kind: str, line: str, product: str) -> list[ColumnElement[bool]]:

@@ -129,7 +129,7 @@ class Replayer(Judge):
         if isinstance(earlier := messages.unpack_findings(findings), ImageError):
             return found
         shared_rows = min(shared_rows, findings.frame_height)
-        earlier = earlier.moved_down(-findings.frame_height).moved_down(shared_rows)
+        earlier = earlier.moved(0, shared_rows - findings.frame_height)
         return drop_repeats(found, earlier, shared_rows, list(specification.thresholds.values()))
 
     def _frame_before(self, result: Result) -> Result | None:

@@ -1,11 +1,11 @@
 """A line's consumer: takes its frames through the stages, and records one result for each part."""
 
-import json
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+import orjson
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from flawline.preprocessing import Preprocessing
@@ -72,9 +72,10 @@ class LineWorker:
         tracked = self._track(fresh, checkpoint.state)
         results = list(tracked.results)
         self._keep_evidence(fresh, tracked)  # 1. the images
+        decided_at = _now()
         for result in results:
             result.line = self._line.name
-            result.decided_at.GetCurrentTime()
+            result.decided_at.CopyFrom(decided_at)
             _hold_to_deadline(result, self._line.deadline_ms)
         if tracked.notes:
             self._notes.keep(tracked.notes)
@@ -98,8 +99,8 @@ class LineWorker:
         first = winners[0]
         hour = f"{first.decided_at.ToDatetime():%Y-%m-%d/%H}"
         key = f"results/{slug(first.line)}/{hour}/{first.position:012}-{slug(first.result_id)}.jsonl"
-        lines = "".join(f"{json.dumps(messages.to_json(result))}\n" for result in winners)
-        self._store.put(key, lines.encode())  # 3. the winners into the store
+        lines = b"".join(orjson.dumps(messages.to_json(result)) + b"\n" for result in winners)
+        self._store.put(key, lines)  # 3. the winners into the store
         self._bus.publish_results(winners)  # 4. the verdicts
         self._settled = range(first.position, winners[-1].position + 1)
 
@@ -152,9 +153,7 @@ class LineWorker:
 
     def _has_given_up(self) -> bool:
         """On some part's missing views. Without a deadline, a view that waits on the bus is not missing."""
-        now = Timestamp()
-        now.GetCurrentTime()
-        if not has_overdue(self._line, self._state, now):
+        if not has_overdue(self._line, self._state, _now()):
             return False
         return bool(self._line.deadline_ms) or not self._bus.backlog(self._line.name)
 
@@ -177,6 +176,12 @@ def running_workers(plant: Plant, stages: Stages, backends: Backends) -> Iterato
         for line in plant.lines:
             stack.enter_context(running_loop(f"Line {line.name}", LineWorker(line, stages, setups, backends).consume))
         yield setups
+
+
+def _now() -> Timestamp:
+    now = Timestamp()
+    now.GetCurrentTime()
+    return now
 
 
 def _hold_to_deadline(result: Result, deadline_ms: float | None) -> None:

@@ -52,7 +52,7 @@ class KafkaBus:
         # A frame must outlast any outage of the workers; by default a topic forgets after a week.
         month = {"retention.ms": str(30 * 86_400_000)}
         self._create(dict.fromkeys([*self._topics.values(), self._dead_letters], month) | {self._verdicts: {}})
-        self._producer = KafkaProducer(**self._options, batch_size=512 * 1024, linger_ms=1, max_block_ms=2000)
+        self._producer = KafkaProducer(**self._options, batch_size=512 * 1024, linger_ms=0, max_block_ms=2000)
         self._ends = KafkaConsumer(**self._options)
         self._asking = threading.Lock()
         self._closed = threading.Event()
@@ -87,7 +87,9 @@ class KafkaBus:
                 max_poll_interval_ms=1_800_000,  # a poll may bring many 16K frames
             )
             cleanup.callback(live.close, autocommit=False, timeout_ms=5000)
-            yield LineConsumer(self._lines[line], topic, live, beside, partial(self._read_frame, line))
+            consumer = LineConsumer(self._lines[line], topic, live, beside, partial(self._read_frame, line))
+            yield consumer
+            consumer.send_commit()
 
     def backlog(self, line: str) -> int:
         topic, spooled = self._topics[line], len(self._spools.get(line, ()))

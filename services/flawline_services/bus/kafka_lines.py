@@ -18,6 +18,7 @@ from flawline_services.plant import Line
 
 log = logging.getLogger(__name__)
 
+_COMMIT_EVERY_S = 0.25
 _WORTH_A_JUMP = 16  # frames
 _MAX_STRETCHES = 40  # a broker keeps 4 kB with an offset
 
@@ -81,6 +82,8 @@ class LineConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._offset, self._beside_at = 0, -1
         self._stale_frames, self._stale_since, self._spare_until_ns = 1, 0.0, 0.0
         self._joining, self.assigned = True, False
+        self._unsent: OffsetAndMetadata | None = None
+        self._sent_at = 0.0
         live.subscribe([topic], listener=self)
         beside.assign([self._partition])
 
@@ -106,6 +109,7 @@ class LineConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
             return []
         self._noted = progress
         if not records:
+            self.send_commit()
             return self._poll_stale(progress) if progress.stale else []
         self._offset = records[-1].offset + 1
         read = {record.offset: frame for record in records if (frame := self._read(record))}
@@ -117,16 +121,27 @@ class LineConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
         return _in_lane(frames, progress.lane)
 
     def commit(self) -> None:
-        try:
-            self._live.commit({self._partition: OffsetAndMetadata(self._offset, json.dumps(asdict(self._noted)))})
-        except (CommitFailedError, RebalanceInProgressError):
-            self._progress = None  # whoever has the line next starts from the commit before
+        """Small batches share a commit. After a crash their frames come again, and are known by their ids."""
+        self._unsent = OffsetAndMetadata(self._offset, json.dumps(asdict(self._noted)))
+        if self._noted.stale or time.monotonic() > self._sent_at + _COMMIT_EVERY_S:
+            self.send_commit()
         if self._stale_since:  # stale frames may take a fifth of the deadline from the next live one
             share = (time.monotonic() - self._stale_since) * 1000 / (self._line.deadline_ms or float("inf"))
             wanted = self._stale_frames * (2 if share < 0.1 else 0.5 if share > 0.2 else 1)
             self._stale_frames = int(min(max(wanted, 1), BATCH_FRAMES))
 
+    def send_commit(self) -> None:
+        unsent, self._unsent = self._unsent, None
+        if not unsent:
+            return
+        try:
+            self._live.commit({self._partition: unsent})
+        except (CommitFailedError, RebalanceInProgressError):
+            self._progress = None  # whoever has the line next starts from the commit before
+        self._sent_at = time.monotonic()
+
     def _take_over(self) -> None:
+        self._unsent = None
         committed = self._live.committed(self._partition, metadata=True)
         self._progress, self._offset = Progress.of(committed), committed.offset if committed else 0
         self._live.seek(self._partition, self._offset)

@@ -16,6 +16,11 @@ MINUTE_US = 60_000_000
 HOUR_US = 60 * MINUTE_US
 
 _KEY = [column.name for column in hours.primary_key]
+_SHORTEN_EVERY = 32  # results, or defects of one
+_ADD_CLASSES = classes.insert()
+
+_Counts = tuple[int, int, int, int, str]
+_Tally = tuple[tuple[Any, ...], _Counts]  # a row's key, and its other columns
 
 
 def insert_for(database: str) -> Callable[[Table], postgresql.Insert | sqlite.Insert]:
@@ -23,16 +28,15 @@ def insert_for(database: str) -> Callable[[Table], postgresql.Insert | sqlite.In
 
 
 def derive_from_results(connection: Connection, new: Sequence[Result]) -> None:
-    by_minute = _merged(row for result in new for row in _tallies_of(result))
-    by_hour = _merged(row | {"period": row["period"] // 60} for row in by_minute)
-    for table, rows in ((minutes, by_minute), (hours, by_hour)):
+    by_minute = _merged(tally for result in new for tally in _tallies_of(result))
+    by_hour = _merged(((period // 60, *rest), counts) for (period, *rest), counts in by_minute)
+    for table, tallies in ((minutes, by_minute), (hours, by_hour)):
+        rows = [dict(zip(table.c.keys(), (*key, *counts), strict=True)) for key, counts in tallies]
         connection.execute(_adding_to(table, connection.dialect.name), rows)
-        if periods := sorted({row["period"] for row in rows if row["places"]}):
-            for *key, long in connection.execute(_long_places(table), {"periods": periods}).all():
-                same_key = (table.c[name] == value for name, value in zip(_KEY, key, strict=True))
-                connection.execute(table.update().where(*same_key).values(places=places.shortened(long)))
-    if pairs := {(defect.label, result.position) for result in new for defect in result.defects}:
-        connection.execute(classes.insert(), [{"label": label, "position": position} for label, position in pairs])
+        if any(result.position % _SHORTEN_EVERY == 0 or len(result.defects) > _SHORTEN_EVERY for result in new):
+            _shorten_places(connection, table, sorted({key[0] for key, _ in tallies}))
+    if pairs := {(defect.label, result.position) for result in new for defect in result.defects[:]}:
+        connection.execute(_ADD_CLASSES, [{"label": label, "position": position} for label, position in pairs])
 
 
 def derive_from_reviews(connection: Connection, result_ids: Collection[str]) -> None:
@@ -59,43 +63,35 @@ def derive_from_reviews(connection: Connection, result_ids: Collection[str]) -> 
         connection.execute(upsert, rows)
 
 
-def _tallies_of(result: Result) -> Iterator[dict[str, Any]]:
+def _tallies_of(result: Result) -> Iterator[_Tally]:
     """One for the part and one for each defect, of which the first of each class counts the part."""
-    part = {
-        "period": result.decided_at.seconds // 60,
-        "label": "",
-        "camera": "",
-        "line": result.line,
-        "product": result.product,
-        "lot": result.lot,
-        "model": result.model,
-        "verdict": result.verdict,
-        "parts": 1,
-        "defects": 0,
-        "first_position": result.position,
-        "last_position": result.position,
-        "places": "",
-    }
-    yield part
-    counted = {""}
-    for defect in result.defects:
-        camera = defect.camera or result.camera
-        place = next((places.place_of(defect, view) for view in result.views if view.camera == camera), "")
-        is_first = defect.label not in counted
-        counted.add(defect.label)
-        yield part | {"label": defect.label, "camera": camera, "parts": int(is_first), "defects": 1, "places": place}
+    period, position = result.decided_at.seconds // 60, result.position
+    of_part = result.line, result.product, result.lot, result.model, result.verdict
+    yield (period, "", "", *of_part), (1, 0, position, position, "")
+    counted, views = {""}, {view.camera: view for view in result.views[::-1]}
+    for defect in result.defects[:]:
+        label, camera = defect.label, defect.camera or result.camera
+        place = places.place_of(defect, views[camera]) if camera in views else ""
+        yield (period, label, camera, *of_part), (int(label not in counted), 1, position, position, place)
+        counted.add(label)
 
 
-def _merged(rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+def _merged(tallies: Iterable[_Tally]) -> list[_Tally]:
     """Sorted, so that two writers take their locks in one order."""
-    merged: dict[tuple[Any, ...], dict[str, Any]] = {}
-    for row in rows:
-        total = merged.setdefault(tuple(map(row.__getitem__, _KEY)), dict(row, parts=0, defects=0, places=""))
-        for name in ("parts", "defects", "places"):
-            total[name] += row[name]
-        total["first_position"] = min(total["first_position"], row["first_position"])
-        total["last_position"] = max(total["last_position"], row["last_position"])
-    return [merged[key] for key in sorted(merged)]
+    by_key: dict[tuple[Any, ...], list[_Counts]] = {}
+    for key, counts in tallies:
+        by_key.setdefault(key, []).append(counts)
+    merged = []
+    for key in sorted(by_key):
+        parts, defects, firsts, lasts, their_places = zip(*by_key[key], strict=True)
+        merged.append((key, (sum(parts), sum(defects), min(firsts), max(lasts), "".join(their_places))))
+    return merged
+
+
+def _shorten_places(connection: Connection, table: Table, periods: list[int]) -> None:
+    for *key, long in connection.execute(_long_places(table), {"periods": periods}).all():
+        same_key = (table.c[name] == value for name, value in zip(_KEY, key, strict=True))
+        connection.execute(table.update().where(*same_key).values(places=places.shortened(long)))
 
 
 @cache

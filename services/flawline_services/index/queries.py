@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
-from sqlalchemy import BindParameter, ColumnElement, Connection, Engine, bindparam, func, select
+from sqlalchemy import BindParameter, ColumnElement, Connection, Engine, Executable, Table, bindparam, func, select
 
 from flawline.v1.inspection_pb2 import ResultFilter
 from flawline.v1.notes_pb2 import Note
@@ -26,6 +27,7 @@ _MOVE_UP = (
 )
 _RECORDED = select(results.c.result_id, results.c.result_id.label("its_own")).where(results.c.result_id.in_(_IDS))
 _TAKEN = _RECORDED.union_all(select(frames).where(frames.c.frame_id.in_(_IDS)))
+_ADD_RESULTS = results.insert()
 _CHECKPOINT = select(lines).where(lines.c.line == bindparam("name"))
 _MOVE_ON = (
     lines.update()
@@ -70,6 +72,8 @@ class Index:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.insert = insert_for(engine.name)
+        # For single queries. A transaction around one would take two more round trips to a server.
+        self.reading = (engine.execution_options(isolation_level="AUTOCOMMIT") if engine.url.host else engine).connect
 
     def __str__(self) -> str:
         url = self.engine.url
@@ -103,7 +107,7 @@ class Index:
         self.restore(Batch([], notes=new))
 
     def checkpoint(self, line: str) -> Checkpoint:
-        with self.engine.connect() as connection:
+        with self.reading() as connection:
             row = connection.execute(_CHECKPOINT, {"name": line}).first()
         if not row:
             return Checkpoint(range(0), TrackerState(), 0)
@@ -112,7 +116,7 @@ class Index:
 
     def taken(self, frame_ids: Collection[str]) -> dict[str, str]:
         """For each of these frames that the tracker has had, the id that its part's result has or will have."""
-        with self.engine.connect() as connection:
+        with self.reading() as connection:
             return dict(connection.execute(_TAKEN, {"ids": list(frame_ids)}).all())
 
     def result_of_frame(self, frame_id: str) -> Result | None:
@@ -140,16 +144,16 @@ class Index:
 
     def count_verdicts(self, wanted: ResultFilter, after: int = 0) -> Counter[int]:
         query = select(results.c.verdict, func.count()).where(results.c.position > after, *_matching(wanted))
-        with self.engine.connect() as connection:
+        with self.reading() as connection:
             return Counter(dict(connection.execute(query.group_by(results.c.verdict)).all()))
 
     def last_position(self) -> int:
-        with self.engine.connect() as connection:
+        with self.reading() as connection:
             return int(connection.execute(select(commit_order.c.last_position)).scalar_one())
 
     def known_stamps(self, stamps: Sequence[str]) -> set[str]:
         pages = (stamps[start : start + _PAGE] for start in range(0, len(stamps), _PAGE))
-        with self.engine.connect() as connection:
+        with self.reading() as connection:
             return {
                 stamp for page in pages for stamp in connection.scalars(select(files).where(files.c.stamp.in_(page)))
             }
@@ -169,7 +173,7 @@ class Index:
 
     def _add(self, connection: Connection, batch: Batch) -> None:
         if batch.results:
-            connection.execute(results.insert(), [_row(result) for result in batch.results])
+            connection.execute(_ADD_RESULTS, [_row(result) for result in batch.results])
             derive_from_results(connection, batch.results)
             connection.execute(_MOVE_UP, {"last": max(result.position for result in batch.results)})
         for table, rows in (
@@ -178,16 +182,21 @@ class Index:
             (notes, [_note_row(note) for note in batch.notes]),
         ):
             if rows:
-                connection.execute(self.insert(table).on_conflict_do_nothing(), rows)
+                connection.execute(_adding_new(table, self.engine.name), rows)
         derive_from_reviews(connection, [note.result_id for note in batch.notes if note.HasField("review")])
 
     def _select(
         self, *where: ColumnElement[bool], limit: int | None = None, newest_first: bool = False
     ) -> list[Result]:
         order = results.c.position.desc() if newest_first else results.c.position
-        with self.engine.connect() as connection:
+        with self.reading() as connection:
             messages = connection.scalars(select(results.c.message).where(*where).order_by(order).limit(limit))
             return [Result.FromString(message) for message in messages]
+
+
+@cache
+def _adding_new(table: Table, database: str) -> Executable:
+    return insert_for(database)(table).on_conflict_do_nothing()
 
 
 def _matching(wanted: ResultFilter) -> list[ColumnElement[bool]]:

@@ -5,10 +5,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+import cv2
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
 from flawline.errors import FlawlineError
+from flawline.threads import favour_short_waits
 from flawline.v1.stages_pb2 import FindingsBatch, PreparedBatch
 from flawline_services.backends import open_backends
 from flawline_services.logs import log_in_replica
@@ -29,6 +31,7 @@ class PreprocessReplica(Preprocess):
     def __init__(self, plant: Plant) -> None:
         log_in_replica()
         super().__init__(Shelf(store := open_store(plant), len(plant.products)), store)
+        _settle_in()
 
 
 class DetectorReplica(Detect):
@@ -37,12 +40,14 @@ class DetectorReplica(Detect):
         super().__init__(Shelf(store := open_store(plant), size=3))  # the live model, the next, and an anomaly model
         with suppress(FlawlineError):  # the lines report a model that is refused, and go on with the one before
             self(PreparedBatch(setup=stock_shelf(plant, product, store)))
+        _settle_in()
 
 
 class TrackerReplica(Track):
     def __init__(self, plant: Plant) -> None:
         log_in_replica()
         super().__init__(plant, Shelf(open_store(plant), len(plant.products)))
+        _settle_in()
 
 
 class LinesReplica:
@@ -63,6 +68,7 @@ class LinesReplica:
         self._backends = self._running.enter_context(open_backends(plant))
         self._probes = self._running.enter_context(watching_progress(plant, self._backends, stalled_s))
         self._running.enter_context(running_workers(plant, stages, self._backends))
+        _settle_in()
 
     def check_health(self) -> None:
         """Serve replaces a replica in which this raises."""
@@ -110,6 +116,11 @@ def build_app(plant: Plant, scaling: Scaling | None = None) -> Any:
         {name: deployment(DetectorReplica, detector_name(name)).bind(plant, name) for name in plant.products},
         deployment(TrackerReplica, TRACKER).bind(plant),
     )
+
+
+def _settle_in() -> None:
+    cv2.setNumThreads(0)  # each of our threads has a core already
+    favour_short_waits()
 
 
 def _blocking(handle: DeploymentHandle[Any]) -> Callable[..., Any]:

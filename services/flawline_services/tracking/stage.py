@@ -66,6 +66,6 @@ def _new_since_last_frame(
     earlier = messages.unpack_findings(state.last_frames.pop(frame.camera, Findings()))
     if isinstance(found, ImageError) or isinstance(earlier, ImageError) or not frame.HasField("seam"):
         return found
-    state.last_frames[frame.camera].CopyFrom(messages.pack_findings(found.moved_down(-frame.seam.height)))
+    state.last_frames[frame.camera].CopyFrom(messages.pack_findings(found.moved(0, -frame.seam.height)))
     shared_rows, thresholds = frame.seam.shared_rows, list(specification.thresholds.values())
-    return drop_repeats(found, earlier.moved_down(shared_rows), shared_rows, thresholds)
+    return drop_repeats(found, earlier.moved(0, shared_rows), shared_rows, thresholds)

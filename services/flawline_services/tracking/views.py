@@ -13,7 +13,7 @@ _WORST_FIRST = [VERDICT_NG, VERDICT_NOT_INSPECTED, VERDICT_REVIEW, VERDICT_OK]
 
 
 def view_of(frame: Frame, findings: Findings, judgement: Judgement) -> View:
-    return View(
+    view = View(
         frame_id=frame.frame_id,
         camera=frame.camera,
         source=frame.source,
@@ -28,9 +28,10 @@ def view_of(frame: Frame, findings: Findings, judgement: Judgement) -> View:
         verdict=messages.VERDICT_NUMBERS[judgement.verdict],
         reason=judgement.reason,
         score=judgement.score,
-        defects=[messages.pack_defect(defect, frame.camera) for defect in judgement.defects],
-        faint=[messages.pack_defect(defect, frame.camera) for defect in judgement.faint],
     )
+    messages.add_defects(view.defects, judgement.defects, frame.camera)
+    messages.add_defects(view.faint, judgement.faint, frame.camera)
+    return view
 
 
 def worst_first(views: Sequence[View]) -> list[View]:
