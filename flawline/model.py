@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 
 from flawline.anomaly.detector import AnomalyDetector
 from flawline.detections import Detections
-from flawline.detector import Detector
+from flawline.detector import Detector, Network
 from flawline.drawing import annotate, with_heat
 from flawline.errors import FlawlineError, ImageError
 from flawline.files import printable, write_replacing
@@ -55,7 +56,8 @@ class Result:
         return detector.heat_map(self._model.card.preprocessing.prepare(self._image, self._bit_depth))
 
     def to_json(self) -> dict[str, Any]:
-        return result_json(self.source, self.source, self.model, self.verdict, self.reason, self.score, self.defects)
+        defects = [defect.to_json() for defect in self.defects]
+        return result_json(self.source, self.source, self.model, self.verdict, self.reason, self.score, defects)
 
 
 class Model:
@@ -63,7 +65,7 @@ class Model:
         self.file = file
         self.card = file.card
         self.hash = file.hash
-        network, view = ExportedNetwork(file.graph, file.card.view.tile), file.card.view
+        network, view = _network(file), file.card.view
         self.detector = AnomalyDetector(network, view) if file.card.is_anomaly else Detector(network, view)
 
     @property
@@ -77,9 +79,11 @@ class Model:
         """Run it once, which also warms it. Raises FlawlineError unless it gives numbers for its classes."""
         width, height = self.card.view.tile
         grey = np.full((height, width, self.card.preprocessing.channels), 114, np.uint8)
-        (found,) = self.detector.detect_many([Prepared(grey, (width, height))])
-        if isinstance(found, ImageError) or found.class_ids.max(initial=0) >= len(self.classes):
-            raise FlawlineError(f"The model {self.hash[:19]} is damaged: its output makes no sense.")
+        with suppress(ValueError, IndexError):
+            (found,) = self.detector.detect_many([Prepared(grey, (width, height))])
+            if isinstance(found, Detections) and found.class_ids.max(initial=0) < len(self.classes):
+                return
+        raise FlawlineError(f"The model {self.hash[:19]} is damaged: its output makes no sense.")
 
     def detect_many(
         self, images: Iterable[ImageSource], bit_depth: int | None = None
@@ -127,6 +131,15 @@ class Model:
                 self,
                 bit_depth,
             )
+
+
+def _network(file: ModelFile) -> Network:
+    if file.graph.precision != "cuda":
+        return ExportedNetwork(file.graph, file.card.view.tile)
+    from flawline.cuda import CudaNetwork  # inspecting on a CPU does not import torch
+    from flawline.recipes import load_net
+
+    return CudaNetwork(load_net(file), file.card.view.tile, file.card.preprocessing.channels)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -17,12 +17,12 @@ from flawline.verdicts import ANOMALY, Threshold
 FORMAT_VERSION = 2  # anomaly models have it. Detectors keep version 1, which earlier releases read.
 MAX_BYTES = 1 << 31
 
-Precision = Literal["f32", "bf16", "int8"]
+Precision = Literal["f32", "bf16", "int8", "cuda"]
 
 
 @dataclass(frozen=True)
 class Graph:
-    """An OpenVINO model, and the precision at which it was measured."""
+    """An OpenVINO model, and the precision at which it was measured. At "cuda" it is empty, and the weights run."""
 
     xml: bytes = field(repr=False)
     constants: bytes = field(repr=False)

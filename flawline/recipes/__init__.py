@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
 
+import safetensors.torch
 from pydantic import TypeAdapter, ValidationError
 
 from flawline.errors import FlawlineError, suggest
-from flawline.recipes.base import Recipe
+from flawline.modelfile import Card, ModelFile
+from flawline.recipes.base import Net, Recipe
 from flawline.recipes.fast import Fast
 from flawline.recipes.rcnn import FasterRcnn
 from flawline.recipes.yolo import Yolo
@@ -78,6 +80,17 @@ def find_recipe(name: str) -> Recipe:
     if name not in RECIPES:
         raise FlawlineError(f'There is no recipe "{name}". {suggest(name, [*RECIPES, ANOMALY])}')
     return RECIPES[name]
+
+
+def recipe_of(card: Card) -> Recipe:
+    """For weights that are at hand, so without pretrained ones."""
+    return with_settings(find_recipe(card.recipe), card.settings | {"pretrained": False})
+
+
+def load_net(file: ModelFile) -> Net:
+    net = recipe_of(file.card).build(file.card.preprocessing.channels, len(file.card.classes))
+    net.load_state_dict(safetensors.torch.load(file.weights))
+    return net.eval()
 
 
 def with_settings(recipe: Settings, settings: Mapping[str, object]) -> Settings:

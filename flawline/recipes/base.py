@@ -15,6 +15,8 @@ Width = Annotated[int, Field(ge=8, le=1024, multiple_of=8)]
 
 
 class Net(nn.Module, ABC):
+    fixed_shapes = False  # whether its loss runs the same operations whatever the labels are
+
     @abstractmethod
     def forward(self, images: Tensor) -> Tensor:
         """(B, H, W, channels) uint8 → for each image, the guesses that `flawline.detector.Network` describes."""
@@ -58,6 +60,9 @@ class Recipe(ABC):
 
     def for_data(self, plan: Plan) -> Self:
         return replace(self, rotated=plan.rotated, batch_size=self.batch_size or round(16 * 192 / plan.view.reach))
+
+    def for_gpu(self) -> Self:
+        return self
 
     @abstractmethod
     def build(self, channels: int, classes: int) -> Net: ...

@@ -38,6 +38,15 @@ def overlap(first: Tensor, second: Tensor, rotated: bool) -> Tensor:
     return width * height / (w1 * h1 + w2 * h2 - width * height).clamp(min=1e-6)
 
 
+def generalised_iou(first: Tensor, second: Tensor) -> Tensor:
+    """For upright boxes (Rezatofighi et al., 2019). Unlike torchvision's, it can run in a CUDA graph."""
+    sides, others = first[..., 2:4], second[..., 2:4]
+    common = torch.minimum((sides + others) / 2 - (first[..., :2] - second[..., :2]).abs(), sides.minimum(others))
+    shared, hull = _area(common.clamp(min=0)), _area(sides + others - common)
+    union = _area(sides) + _area(others) - shared
+    return shared / (union + 1e-7) - (hull - union) / (hull + 1e-7)
+
+
 def gaussian_similarity(first: Tensor, second: Tensor) -> Tensor:
     """One minus the Hellinger distance between the boxes' Gaussians (Llerena et al., ProbIoU, 2021)."""
 
@@ -102,6 +111,10 @@ def as_guesses(boxes: Tensor, probabilities: Tensor) -> Tensor:
     """(B, N, 5) and (B, N, classes) → a network's output."""
     probabilities = probabilities.clamp(1e-6, 1 - 1e-4)
     return torch.cat([boxes, probabilities.log() - (1 - probabilities).log()], dim=2).transpose(1, 2)
+
+
+def _area(sides: Tensor) -> Tensor:
+    return sides[..., 0] * sides[..., 1]
 
 
 def _membership(u: Tensor, v: Tensor) -> Tensor:

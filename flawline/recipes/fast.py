@@ -7,12 +7,11 @@ from typing import Literal, Self
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.ops import generalized_box_iou_loss
 
 from flawline.recipes.assignment import assign
 from flawline.recipes.backbones import Backbone
 from flawline.recipes.base import Net, Recipe
-from flawline.recipes.boxes import cell_centres, gaussian_similarity, to_xyxy
+from flawline.recipes.boxes import cell_centres, gaussian_similarity, generalised_iou
 from flawline.recipes.layers import FullPrecision, TopDown, conv
 from flawline.training.plan import TINY_DEFECT_PX, Plan
 
@@ -39,11 +38,16 @@ class Fast(Recipe):
             coarsest_stride=32 if plan.percentile(75, "length") > 200 else 16,
         )
 
+    def for_gpu(self) -> Self:
+        return replace(self, batch_size=4 * self.batch_size)
+
     def build(self, channels: int, classes: int) -> Net:
         return FastNet(self, Backbone(self, channels, self.finest_stride, self.coarsest_stride), classes)
 
 
 class FastNet(Net):
+    fixed_shapes = True
+
     def __init__(self, recipe: Fast, backbone: Backbone, classes: int) -> None:
         super().__init__()
         self.backbone, self.stride, self.rotated = backbone, recipe.finest_stride, recipe.rotated
@@ -63,15 +67,14 @@ class FastNet(Net):
         output, centres = self._look(images)
         boxes, logits = self._guesses(output, centres).transpose(1, 2).tensor_split([5], dim=2)
         goals = assign(boxes.detach(), logits.detach(), centres, labels, self.stride, self.rotated)
-        wanted_scores = torch.zeros_like(logits)
-        wanted_scores[goals.images, goals.cells, goals.class_ids] = goals.quality
+        its_class = goals.class_ids[..., None] == torch.arange(logits.shape[2], device=logits.device)
+        wanted_scores = its_class * goals.quality[..., None]
         score_loss = functional.binary_cross_entropy_with_logits(logits, wanted_scores, reduction="sum")
-        boxes = boxes[goals.images, goals.cells]
         if self.rotated:
-            heading_errors = output[goals.images, 4:6, goals.cells] - _heading(goals.boxes)
-            box_losses = 1 - gaussian_similarity(boxes, goals.boxes) + heading_errors.abs().mean(dim=1)
+            heading_errors = output[:, 4:6].transpose(1, 2) - _heading(goals.boxes)
+            box_losses = 1 - gaussian_similarity(boxes, goals.boxes) + heading_errors.abs().mean(dim=2)
         else:
-            box_losses = generalized_box_iou_loss(to_xyxy(boxes), to_xyxy(goals.boxes))
+            box_losses = 1 - generalised_iou(boxes, goals.boxes)
         total: Tensor = score_loss + _BOX_WEIGHT * (box_losses * goals.quality).sum()
         return total / goals.quality.sum().clamp(min=len(images))
 
@@ -95,6 +98,6 @@ class FastNet(Net):
 
 
 def _heading(boxes: Tensor) -> Tensor:
-    """(N, 2) the direction of each box's long side, in a form with no jump at any angle. Zero for a square."""
-    twice = torch.deg2rad(2 * boxes[:, 4:])
-    return (boxes[:, 2:3] / boxes[:, 3:4]).log().tanh() * torch.cat([twice.cos(), twice.sin()], dim=1)
+    """(..., 2) the direction of each box's long side, in a form with no jump at any angle. Zero for a square."""
+    twice, sides = torch.deg2rad(2 * boxes[..., 4:]), boxes[..., 2:4].clamp(min=0.01)
+    return (sides[..., :1] / sides[..., 1:]).log().tanh() * torch.cat([twice.cos(), twice.sin()], dim=-1)

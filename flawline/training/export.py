@@ -17,7 +17,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from flawline.cuda import CudaNetwork, require_gpu
 from flawline.detections import Detections
+from flawline.detector import Network
 from flawline.errors import FlawlineError
 from flawline.images import Pixels
 from flawline.modelfile import Graph, Precision
@@ -47,7 +49,11 @@ class Trial:
 
 
 def run_trials(net: Net, validation: Validation, budget: Budget, only: Precision | None) -> list[Trial]:
-    return [_measure(graph, validation) for graph in graphs(net, validation.tiles, budget, only)]
+    tile = validation.view.tile
+    if only == "cuda":
+        return [_measure(Graph(b"", b"", only), CudaNetwork(net, tile, _channels(validation.tiles)), validation)]
+    exported = graphs(net, validation.tiles, budget, only)
+    return [_measure(graph, ExportedNetwork(graph, tile), validation) for graph in exported]
 
 
 def graphs(
@@ -58,7 +64,7 @@ def graphs(
     With `dense_head`, no convolution gives a score, so the last ones may be quantised too.
     """
     began = time.monotonic()
-    model = _convert(net, channels=np.atleast_3d(next(tiles())).shape[2])
+    model = _convert(net, _channels(tiles))
     full = _save(model, "f32")
     for precision in [only] if only else precisions():
         if precision != "int8":
@@ -82,7 +88,9 @@ def choose(trials: list[Trial]) -> Trial:
 
 
 def check_precision(precision: Precision | None) -> None:
-    if precision and precision not in precisions():
+    if precision == "cuda":
+        require_gpu("Leave out --precision to export for this processor.")
+    elif precision and precision not in precisions():
         possible = ", ".join(precisions())
         raise FlawlineError(f"This processor cannot measure a model at {precision} precision; it has {possible}.")
 
@@ -96,8 +104,11 @@ def nncf() -> Any:
     return nncf
 
 
-def _measure(graph: Graph, validation: Validation) -> Trial:
-    network = ExportedNetwork(graph, validation.view.tile)
+def _channels(tiles: Tiles) -> int:
+    return int(np.atleast_3d(next(tiles())).shape[2])
+
+
+def _measure(graph: Graph, network: Network, validation: Validation) -> Trial:
     list(network(islice(validation.tiles(), 4)))  # the first calls are slow
     began, passes = time.perf_counter(), 1
     findings = validation.detect(network)

@@ -10,12 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from flawline.errors import FlawlineError
 from flawline.recipes.base import Net, Recipe
 from flawline.training.budget import Budget
+from flawline.training.feed import feed
 from flawline.training.sampler import Sampler
+from flawline.training.step import RecordedStep, Step
 
 _WARM_UP = 0.03  # like the two below, a share of the budget
 _LAST_MOSAIC = 0.85  # the end is spent on whole crops, which look like the line's frames
@@ -95,12 +97,17 @@ def fit(
 ) -> Fitted:
     """Train until the budget is spent. Returns the running average of the weights, from when it validated best."""
     _keep_freed_memory()
-    crew, device = crew or Crew(), next(net.parameters()).device
-    half_precision = _has_bf16(device)
+    device = next(net.parameters()).device
+    recorded = device.type == "cuda" and net.fixed_shapes and not crew
+    crew = crew or Crew()
     net.to(memory_format=torch.channels_last).train()
     average, optimizer = copy.deepcopy(net).eval().requires_grad_(False), _optimizer(net, recipe)
     state = State(net, average, optimizer)
-    loss_of = crew.join(state)
+    step = (RecordedStep if recorded else Step)(crew.join(state), optimizer)
+    means, values = ([each for each in one.state_dict().values() if each.is_floating_point()] for one in (average, net))
+    mosaics = state.done < _LAST_MOSAIC
+    batches = feed(sampler, mosaics, device)
+    batch = next(batches)
     began, first_step, first_done, mean_loss = time.monotonic(), state.step, state.done, 0.0
 
     def keep_candidate() -> Scores:
@@ -109,28 +116,21 @@ def fit(
 
     while state.done < 1 and not budget.interrupted:
         rate = recipe.learning_rate * min(0.05 + state.done / _WARM_UP, _SCHEDULES[recipe.schedule](state.done))
-        for group in optimizer.param_groups:
-            group["lr"] = rate
-        batch = sampler.batch(mosaics=state.done < _LAST_MOSAIC)
-        with torch.autocast(device.type, torch.bfloat16, enabled=half_precision):
-            loss = loss_of(torch.from_numpy(batch.images).to(device), torch.from_numpy(batch.labels).to(device))
-        if not math.isfinite(loss.item()):
-            raise FlawlineError(
-                f"Training diverged at step {state.step}: the loss is {loss.item()}. Try another --seed."
-            )
-        optimizer.zero_grad()
-        loss.backward()
-        nn.utils.clip_grad_norm_(net.parameters(), 10.0, foreach=True)
-        optimizer.step()
+        under_way = step(*batch, rate)
+        if mosaics and state.done >= _LAST_MOSAIC:
+            mosaics, batches = False, feed(sampler, False, device)
+        batch = next(batches)  # while a GPU is busy with the last one
+        if not math.isfinite(loss := under_way.item()):
+            raise FlawlineError(f"Training diverged at step {state.step}: the loss is {loss}. Try another --seed.")
 
         state.step += 1
         if state.step % _AVERAGE_EVERY == 0:  # over about the last tenth of the steps so far
-            _move_towards(average, net, min(10 * _AVERAGE_EVERY / state.step, 1.0))
+            torch._foreach_lerp_(means, values, min(10 * _AVERAGE_EVERY / state.step, 1.0))
         due = sum(state.done >= share for share in _VALIDATIONS) > len(state.candidates)
         scores = keep_candidate() if due else None
         state.done = budget.used(state.step, began, first_done)
         crew.after_step(state)
-        mean_loss += (loss.item() - mean_loss) / min(state.step - first_step, 50)
+        mean_loss += (loss - mean_loss) / min(state.step - first_step, 50)
         pace = (time.monotonic() - began) / (state.done - first_done)
         seconds_left = pace * max(1 - state.done, 0) + budget.reserve
         best = max((each[0] for each, _ in state.candidates), default=None)
@@ -150,20 +150,6 @@ def _optimizer(net: Net, recipe: Recipe) -> torch.optim.Optimizer:
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=0.9, fused=True)
     return (torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam)(groups, fused=True)
-
-
-@torch.no_grad()
-def _move_towards(average: Net, net: Net, share: float) -> None:
-    for mean, value in zip(average.state_dict().values(), net.state_dict().values(), strict=True):
-        if mean.is_floating_point():
-            mean.lerp_(value, share)
-
-
-def _has_bf16(device: torch.device) -> bool:
-    """In hardware: emulated, it is slower than full precision."""
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def _keep_freed_memory() -> None:

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 POOL_BYTES = 1 << 29
 
+_MOST_POOLS = 4
+
 
 @dataclass(frozen=True, eq=False)
 class Example:
@@ -34,8 +36,14 @@ class Pool:
         entries = [(sample, False) for sample in samples] + [(s, True) for s in samples if synthesis and not s.shapes]
         self._waiting = deque(self._rng.sample(entries, len(entries)))
         self._held: deque[tuple[Sample, Example]] = deque()
-        self._bytes = 0
+        self._bytes, self._room = 0, POOL_BYTES
         self._credit = 0  # pixels that may be decoded: a large frame has to serve many crops
+
+    def become_one_of(self, copies: int, seed: int) -> None:
+        """In a forked process. Together the copies hold at most `_MOST_POOLS` times as much as one."""
+        self._rng.seed(seed)
+        self._waiting = deque(self._rng.sample(self._waiting, len(self._waiting)))
+        self._room = min(POOL_BYTES, _MOST_POOLS * POOL_BYTES // copies)
 
     def draw(self, pixels_wanted: int) -> Example:
         self._credit += 3 * pixels_wanted
@@ -63,7 +71,7 @@ class Pool:
         self._held.append((sample, example))
         self._bytes += example.image.nbytes
         self._credit -= example.image.shape[0] * example.image.shape[1]
-        while self._bytes > POOL_BYTES and len(self._held) > 1:
+        while self._bytes > self._room and len(self._held) > 1:
             oldest, example = self._held.popleft()
             self._bytes -= example.image.nbytes
             self._waiting.append((oldest, example.synthetic))

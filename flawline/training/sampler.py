@@ -35,6 +35,11 @@ class Sampler:
         self._rng, self._generator = random.Random(seed), np.random.default_rng(seed)
         self._pool = Pool(samples, plan, recipe.synthesis, seed)
 
+    def become_one_of(self, copies: int, seed: int) -> None:
+        """In a forked process, which should not draw what the others draw."""
+        self._rng, self._generator = random.Random(seed), np.random.default_rng(seed)
+        self._pool.become_one_of(copies, seed)
+
     def batch(self, mosaics: bool = True) -> Batch:
         side, count = self._plan.view.reach, self._recipe.batch_size
         images = np.empty((count, side, side, self._plan.preprocessing.channels), np.uint8)

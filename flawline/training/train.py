@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 
 from flawline.baseline import baseline
+from flawline.cuda import require_gpu
 from flawline.data import fingerprint, read_for_training, train_val
 from flawline.data.dataset import Dataset, Sample
 from flawline.data.selection import divide, folds_of
@@ -23,7 +24,7 @@ from flawline.evaluation.run import evaluate_samples, require_known_classes
 from flawline.evaluation.thresholds import fit_thresholds
 from flawline.model import Model
 from flawline.modelfile import Card, ModelFile, Precision
-from flawline.recipes import find_recipe, with_settings
+from flawline.recipes import find_recipe, load_net, with_settings
 from flawline.recipes.backbones import pretrained_weights
 from flawline.recipes.base import Net, Recipe
 from flawline.training import export
@@ -38,6 +39,7 @@ log = logging.getLogger(__name__)
 
 _VALIDATION_PIXELS_A_SECOND = 150_000  # of the budget; keeps validation to about a tenth of it
 _VALIDATION_PIXELS = (10_000_000, 500_000_000)
+_CUDA_EXPORT_SECONDS = 3.0
 _LEARNT_LITTLE = 0.15  # mAP50
 
 
@@ -56,8 +58,8 @@ class Choices:
 
 
 def train_model(dataset: Dataset, choices: Choices, budget: Budget, report: Callable[[Progress], None]) -> ModelFile:
-    if choices.device == "cuda" and not torch.cuda.is_available():
-        raise FlawlineError("No CUDA device is available. Leave out --device to train on the CPU.")
+    if choices.device == "cuda":
+        require_gpu("Leave out --device to train on the CPU.")
     device = choices.device or ("cuda" if torch.cuda.is_available() else "cpu")
     size = "small" if choices.recipe == "fast" else choices.size or ("paper" if device == "cuda" else "small")
     choices = replace(choices, device=device, size=size)
@@ -84,17 +86,6 @@ def export_again(file: ModelFile, folder: Path, precision: Precision | None) -> 
     return finish(load_net(file), card, validation, Budget(math.inf), precision)
 
 
-def recipe_of(card: Card) -> Recipe:
-    """For weights that are at hand, so without pretrained ones."""
-    return with_settings(find_recipe(card.recipe), card.settings | {"pretrained": False})
-
-
-def load_net(file: ModelFile) -> Net:
-    net = recipe_of(file.card).build(file.card.preprocessing.channels, len(file.card.classes))
-    net.load_state_dict(safetensors.torch.load(file.weights))
-    return net.eval()
-
-
 def validation_within(budget: Budget, samples: Sequence[Sample], plan: Plan) -> Validation:
     low, high = _VALIDATION_PIXELS
     allowance = min(max(budget.seconds_left * _VALIDATION_PIXELS_A_SECOND, low), high)
@@ -114,8 +105,8 @@ def reserving_time(validation: Validation, budget: Budget, fixed: float) -> Call
     return validate
 
 
-def export_seconds(net: torch.nn.Module) -> float:
-    return _pace() * export.effort(net)
+def export_seconds(net: torch.nn.Module, precision: Precision | None = None) -> float:
+    return _CUDA_EXPORT_SECONDS if precision == "cuda" else _pace() * export.effort(net)
 
 
 def _recipe(choices: Choices) -> Recipe:
@@ -133,7 +124,8 @@ def _train(
     metrics: dict[str, Any],
 ) -> ModelFile:
     plan = make_plan(training, classes, _recipe(choices), choices.scale)
-    recipe = with_settings(_recipe(choices).for_data(plan), choices.settings)  # the user has the last word
+    recipe = _recipe(choices).for_data(plan)
+    recipe = with_settings(recipe.for_gpu() if choices.device == "cuda" else recipe, choices.settings)  # the last word
     recipe = replace(recipe, rotated=plan.rotated, batch_size=max(recipe.batch_size, 2))  # as batch norm needs
     recipe = _announce(training, plan, recipe, choices)
 
@@ -141,7 +133,7 @@ def _train(
     training_data, known = fingerprint(training + held_out), Memory.of(training, held_out)
     torch.manual_seed(choices.seed)
     net = recipe.build(plan.preprocessing.channels, len(classes)).to(choices.device)
-    validate = reserving_time(validation, budget, export_seconds(net))
+    validate = reserving_time(validation, budget, export_seconds(net, choices.precision))
     fitted = fit(net, recipe, Sampler(training, plan, recipe, choices.seed), validate, budget, report)
     if budget.interrupted and not fitted.images_seen:
         raise KeyboardInterrupt  # an untrained model must not replace the file

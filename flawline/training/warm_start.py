@@ -8,8 +8,8 @@ import safetensors.torch
 import torch
 
 from flawline.modelfile import Card, ModelFile
+from flawline.recipes import recipe_of
 from flawline.recipes.base import Net, Recipe
-from flawline.training.train import recipe_of
 
 Item = TypeVar("Item")
 

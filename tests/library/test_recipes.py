@@ -18,8 +18,7 @@ from flawline.data.synthesis import synthesise
 from flawline.detector import Detector
 from flawline.drawn_parts import write_labelled_parts
 from flawline.images import encode_png
-from flawline.recipes import RECIPES, find_recipe, with_settings
-from flawline.training.train import load_net
+from flawline.recipes import RECIPES, find_recipe, load_net, with_settings
 from flawline.training.validation import as_network
 from flawline_services.plant import load_plant
 from tests.helpers import judgement, run_until_idle

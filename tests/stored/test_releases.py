@@ -81,7 +81,7 @@ def test_evidence_and_models_still_give_the_recorded_verdicts(old):
 
 
 def test_the_model_file_inspects_and_its_weights_load(old, tmp_path):
-    from flawline.training.train import load_net
+    from flawline.recipes import load_net
 
     model = library.load(tmp_path / "flange.flawline")
     assert [model.inspect(tmp_path / f"incoming/part-{n}.jpg").verdict for n in (1, 2)] == ["OK", "NG"]
