@@ -49,7 +49,7 @@ def run_peer(environment, training, test, coreset):
         subprocess.run([sys.executable, "-m", "venv", environment], check=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *PEER], check=True)
     job = json.dumps({"train": training, "test": test, "coreset": coreset}, default=str)
-    command = [python, Path(__file__).with_name("anomalib_peer.py")]
+    command = [python, Path(__file__).parent / "peers/patchcore.py"]
     peer = json.loads(subprocess.check_output(command, input=job, text=True).splitlines()[-1])
     print(f"Anomalib {peer['version']} fitted {peer['backbone']}, coreset {coreset:g}, in {peer['seconds']:.0f} s.")
     return {f"PatchCore, {name}": run for name, run in peer["runs"].items()}
