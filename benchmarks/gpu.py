@@ -34,7 +34,7 @@ model = flawline.train(
 )
 batch, quarter, side = model.card.settings["batch_size"], arguments.steps // 4, model.card.view.reach
 training = batch * quarter / np.diff(stamps[quarter - 1 :: quarter])  # with validation, and without the warm-up
-encoded = [sample.image.read_bytes() for sample in samples] * 4
+encoded = [sample.image.read_bytes() for sample in samples] * 16
 inspecting = rates(lambda: sum(1 for _ in model.inspect_many(encoded)))
 
 print(f"{torch.cuda.get_device_name()}, {cores()} cores, torch {torch.__version__}, Ultralytics {peer['version']}")

@@ -1,9 +1,10 @@
 """A trained model, ready to inspect."""
 
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,13 +17,14 @@ from flawline.detector import Detector, Network
 from flawline.drawing import annotate, with_heat
 from flawline.errors import FlawlineError, ImageError
 from flawline.files import printable, write_replacing
+from flawline.forks import map_chunks_in_forks
 from flawline.geometry import Floats
 from flawline.images import ImageSource, Pixels, load_pixels
 from flawline.modelfile import ModelFile
 from flawline.preprocessing import Prepared
 from flawline.runtime import ExportedNetwork
 from flawline.threads import map_chunks
-from flawline.verdicts import ANOMALY, Defect, Verdict, judge, result_json
+from flawline.verdicts import ANOMALY, Defect, Judgement, Verdict, judge, result_json
 
 if TYPE_CHECKING:
     from flawline.data.dataset import Split
@@ -96,8 +98,9 @@ class Model:
 
         `min_score` lists fainter defects too. `bit_depth` says how many bits of a 16-bit frame the camera uses.
         """
-        (result,) = self._inspect([image], min_score, bit_depth)
-        return result
+        _check_depth(bit_depth)
+        (judged,) = self._judge(min_score, bit_depth, self.detector.network, [image])
+        return self._result(image, judged, bit_depth)
 
     def inspect_many(
         self, images: Iterable[ImageSource], *, min_score: float | None = None, bit_depth: int | None = None
@@ -105,9 +108,18 @@ class Model:
         """As `inspect`, on all cores. Results come in order, and `images` is read only a little ahead."""
         if isinstance(images, str | bytes | os.PathLike):
             raise FlawlineError("inspect_many takes an iterable of images; for a single one, use inspect.")
-        # A camera's driver may fill the same array again while we are still reading it.
-        own = (image.copy() if isinstance(image, np.ndarray) else image for image in images)
-        return map_chunks(partial(self._inspect, min_score=min_score, bit_depth=bit_depth), own)
+        _check_depth(bit_depth)
+        waiting: deque[ImageSource] = deque()
+
+        def own() -> Iterator[ImageSource]:
+            for image in images:  # a camera's driver may fill the same array again while we are still reading it
+                waiting.append(image.copy() if isinstance(image, np.ndarray) else image)
+                yield waiting[-1]
+
+        work, network = partial(self._judge, min_score, bit_depth), self.detector.network
+        on_gpu = self.file.graph.precision == "cuda"
+        every = map_chunks_in_forks(work, network, own()) if on_gpu else map_chunks(partial(work, network), own())
+        return (self._result(waiting.popleft(), judged, bit_depth) for judged in every)
 
     def evaluate(self, folder: str | os.PathLike[str], split: "Split | None" = None) -> "Evaluation":
         """Measure the model on labelled images: by default the folder's test split, or all of an unsplit set."""
@@ -115,22 +127,22 @@ class Model:
 
         return evaluate_folder(self, Path(folder), split)
 
-    def _inspect(self, images: list[ImageSource], min_score: float | None, bit_depth: int | None) -> Iterator[Result]:
-        if bit_depth is not None and not 8 <= bit_depth <= 16:
-            raise FlawlineError(f"The bit depth is {bit_depth}; expected 8 to 16.")
-        for image, found in zip(images, self.detect_many(images, bit_depth), strict=True):
-            judged = judge(found, self.card.thresholds, min_score)
-            yield Result(
-                printable(image) if isinstance(image, str | os.PathLike) else "",
-                judged.verdict,
-                judged.reason,
-                judged.score,
-                list(judged.defects),
-                self.hash,
-                image,
-                self,
-                bit_depth,
-            )
+    def _judge(
+        self, min_score: float | None, bit_depth: int | None, network: Network, images: list[ImageSource]
+    ) -> list[Judgement]:
+        frames = (self.card.preprocessing.try_prepare(image, bit_depth) for image in images)
+        findings = replace(self.detector, network=network).detect_many(frames)
+        return [judge(found, self.card.thresholds, min_score) for found in findings]
+
+    def _result(self, image: ImageSource, judged: Judgement, bit_depth: int | None) -> Result:
+        source = printable(image) if isinstance(image, str | os.PathLike) else ""
+        defects = list(judged.defects)
+        return Result(source, judged.verdict, judged.reason, judged.score, defects, self.hash, image, self, bit_depth)
+
+
+def _check_depth(bit_depth: int | None) -> None:
+    if bit_depth is not None and not 8 <= bit_depth <= 16:
+        raise FlawlineError(f"The bit depth is {bit_depth}; expected 8 to 16.")
 
 
 def _network(file: ModelFile) -> Network:

@@ -57,5 +57,5 @@ def predict_rates(name, threads):
 Path("files.txt").write_text("\n".join(map(str, files)))
 with ThreadPoolExecutor(4) as threads:
     inspecting = predict_rates("yolo11n", threads) | predict_rates("yolo26n", threads)
-training = {f"yolo11n, batch {batch}": training_rates(batch) for batch in (64, 128)}
+training = {f"yolo11n, batch {batch}": training_rates(batch) for batch in (128, 256)}
 print(json.dumps({"version": ultralytics.__version__, "inspecting": inspecting, "training": training}))

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from flawline.recipes.boxes import overlap, turn
 
-_CELLS_A_LABEL = 20
+_CELLS_A_LABEL = {4: 20, 8: 20, 16: 8}  # by stride
 _SCORE_POWER = 0.5
 _IOU_POWER = 3.0
 
@@ -35,7 +35,7 @@ def assign(boxes: Tensor, logits: Tensor, centres: Tensor, labels: Tensor, strid
     iou = overlap(boxes[:, None], truth, rotated).clamp(min=0.01) * inside
     scores = (logits.sigmoid() ** _SCORE_POWER).transpose(1, 2).gather(1, class_ids.clamp(min=0).expand_as(iou))
     fitness = scores * iou**_IOU_POWER
-    leaders = fitness.topk(min(_CELLS_A_LABEL, len(centres)), dim=2).values
+    leaders = fitness.topk(min(_CELLS_A_LABEL[stride], len(centres)), dim=2).values
     quality = fitness * (iou.amax(dim=2, keepdim=True).clamp(min=0.2) / leaders[..., :1].clamp(min=1e-20))
 
     # A cell that two labels chose serves the one that it overlaps more.

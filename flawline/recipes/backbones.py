@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 from typing import Any, Protocol
 
 import torch
@@ -9,10 +10,11 @@ from torch import Tensor, nn
 
 from flawline.errors import FlawlineError
 from flawline.privacy import disable_telemetry
-from flawline.recipes.layers import FullPrecision, replace_layers
+from flawline.recipes.layers import FullPrecision, Residual, conv, replace_layers
 
 STRIDES = (4, 8, 16, 32)
 
+_GREY_RESPONSE = 0.2  # the least norm of a first filter that answers to brightness
 _FAMILIES = ("mobilenetv4_conv_small", "resnet18", "resnet34", "resnet50", "resnet101", "darknet53", "cspdarknet53")
 
 
@@ -46,6 +48,28 @@ class Backbone(nn.Module):
 
     def append_to_stage(self, stage: int, layer: nn.Module) -> None:
         self.stages[stage] = nn.Sequential(self.stages[stage], layer)
+
+    def make_plain(self, blocks: int) -> None:
+        """For a MobileNet: untrained 3x3 convolutions take the place of its depthwise stages, from stride 16 on.
+
+        A CPU trains and runs these in half the time, which gains more than the pretrained weights there do.
+        """
+        for stage, (inputs, outputs) in list(enumerate(pairwise(self.stage_widths), 1))[1:]:
+            rest = (Residual(conv(outputs, outputs, 3)) for _ in range(blocks))
+            self.stages[stage] = nn.Sequential(conv(inputs, outputs, 3, 2), *rest)
+
+    @torch.no_grad()
+    def narrow_stem(self, width: int) -> None:
+        """For a MobileNet: keeps the first filters that count most. Those for hues see next to nothing in grey."""
+        first, norm, second = self.stem[0], self.stem[1], self.get_submodule("stages.0.0.conv")
+        assert isinstance(first, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d) and isinstance(second, nn.Conv2d)
+        response = first.weight.flatten(1).norm(dim=1).clamp(max=_GREY_RESPONSE)
+        kept = (response * norm.weight.abs() * second.weight.transpose(0, 1).flatten(1).norm(dim=1)).topk(width).indices
+        for name, tensor in norm.state_dict(keep_vars=True).items():
+            if name != "num_batches_tracked":
+                tensor.data = tensor[kept]
+        first.weight.data, second.weight.data = first.weight[kept], second.weight[:, kept]
+        first.out_channels = norm.num_features = second.in_channels = width
 
     def _levels(self, images: Tensor) -> list[Tensor]:
         # Row by row, as OpenVINO would go pixel by pixel through a frame of unusual size.

@@ -47,8 +47,9 @@ class Recipe(ABC):
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 3e-3
     weight_decay: Share = 0.05
-    schedule: Literal["cosine", "steps", "constant"] = "cosine"
+    schedule: Literal["cosine", "linear", "steps", "constant"] = "cosine"
     mosaic: Share = 0.7  # the share of crops that are made of four images
+    zoomed: Share = 0.2  # the rest are copied pixel for pixel: interpolation blurs fine textures
     noise: Annotated[float, Field(ge=0, le=128)] = 0.0  # the greatest spread, in grey levels
     box_jitter: bool = False
     synthesis: bool = False  # of scratches, on good images

@@ -2,19 +2,23 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from functools import partial
+from typing import Annotated, Literal, Self
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
+from torchvision.ops import Conv2dNormActivation
 
 from flawline.recipes.assignment import assign
 from flawline.recipes.backbones import Backbone
 from flawline.recipes.base import Net, Recipe
 from flawline.recipes.boxes import cell_centres, gaussian_similarity, generalised_iou
-from flawline.recipes.layers import FullPrecision, TopDown, conv
+from flawline.recipes.layers import FullPrecision, TopDown
 from flawline.training.plan import TINY_DEFECT_PX, Plan
 
+_LARGE_DEFECT_PX = 24  # a cell and a half at stride 16
 _BOX_WEIGHT = 3.0
 # By stride, every cell's score before training. With too much on the many fine cells, the first steps go to silencing
 # the background, and the head's units die on the defects.
@@ -24,25 +28,42 @@ _LARGEST = 7.0  # the logarithm of a box's side, in cells
 
 @dataclass(frozen=True)
 class Fast(Recipe):
+    """A model file that lacks one of these settings was built with its default, so `for_data` sets the newer ones."""
+
     finest_stride: Literal[4, 8, 16] = 8
     coarsest_stride: Literal[16, 32] = 16
     context: bool = False  # dilated convolutions on the coarsest level, which see a large defect whole
+    plain: Annotated[int, Field(ge=0, le=8)] = 0  # see `Backbone.make_plain`; 0 keeps the pretrained stages
+    stem: Literal[16, 32] = 32  # the filters of a MobileNet's first convolution
+    leaky: bool = False  # the last activation, so that a unit which the background has silenced can come back
 
     def for_data(self, plan: Plan) -> Self:
-        tiny = plan.percentile(25, "size") < TINY_DEFECT_PX
+        tiny, large = plan.percentile(25, "size") < TINY_DEFECT_PX, plan.percentile(5, "size") >= _LARGE_DEFECT_PX
         return replace(
             super().for_data(plan),
-            finest_stride=4 if tiny else 8,
-            width=32 if tiny else 48,
+            finest_stride=4 if tiny else 16 if large else 8,
+            width=32 if tiny else 64 if large else 48,
             context=plan.percentile(75, "length") > 96,
             coarsest_stride=32 if plan.percentile(75, "length") > 200 else 16,
+            plain=2,
+            stem=16 if plan.preprocessing.channels == 1 else 32,
+            leaky=True,
+            learning_rate=6e-3,
+            schedule="linear",
+            mosaic=0.3 if large else self.mosaic,  # they cut large defects into pieces
+            zoomed=0.6 if plan.preprocessing.scale < 0.9 and not large else self.zoomed,  # the finest texture is gone
         )
 
     def for_gpu(self) -> Self:
         return replace(self, batch_size=4 * self.batch_size)
 
     def build(self, channels: int, classes: int) -> Net:
-        return FastNet(self, Backbone(self, channels, self.finest_stride, self.coarsest_stride), classes)
+        backbone = Backbone(self, channels, self.finest_stride, self.coarsest_stride)
+        if self.plain and self.backbone.startswith("mobilenet"):
+            backbone.make_plain(self.plain)
+            backbone.narrow_stem(self.stem)
+            backbone.stem.requires_grad_(not self.pretrained)  # its gradient is the dearest, and teaches it little
+        return FastNet(self, backbone, classes)
 
 
 class FastNet(Net):
@@ -52,7 +73,8 @@ class FastNet(Net):
         super().__init__()
         self.backbone, self.stride, self.rotated = backbone, recipe.finest_stride, recipe.rotated
         self.neck = TopDown(backbone.widths, recipe.width, recipe.context)
-        self.tower = conv(recipe.width, recipe.width, 3)
+        activation = partial(nn.LeakyReLU, 0.1) if recipe.leaky else nn.ReLU
+        self.tower = Conv2dNormActivation(recipe.width, recipe.width, activation_layer=activation)
         first_box = [0.0, 0.0, 1.5, 1.0, 0.0, 0.0] if self.rotated else [1.0] * 4
         prior = _PRIORS[self.stride]
         head = nn.Conv2d(recipe.width, len(first_box) + classes, 1)

@@ -25,6 +25,7 @@ _VALIDATIONS = (0.5, 0.8)
 _AVERAGE_EVERY = 4  # steps
 _SCHEDULES: dict[str, Callable[[float], float]] = {
     "cosine": lambda done: 0.01 + 0.99 * (1 + math.cos(math.pi * done)) / 2,
+    "linear": lambda done: 1 - done,
     "steps": lambda done: 0.1 ** ((done > 0.4) + (done > 0.8)),
     "constant": lambda _: 1.0,
 }

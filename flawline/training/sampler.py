@@ -18,7 +18,6 @@ from flawline.training.pool import Example, Pool
 
 _AT_A_DEFECT = 0.7  # the share of crops that are placed on one; the others fall anywhere
 _ZOOM = 1.3
-_UNZOOMED = 0.8  # this share is copied pixel for pixel: interpolation blurs fine textures, which the line's frames keep
 _CONTRAST = 1.25
 _BRIGHTNESS = 25
 
@@ -70,7 +69,7 @@ class Sampler:
         rng, size = self._rng, (region.shape[1], region.shape[0])
         example = self._pool.draw(size[0] * size[1])
         linear = np.diag([rng.choice((-1.0, 1.0)) for _ in "xy"])
-        if rng.random() > _UNZOOMED:
+        if rng.random() < self._recipe.zoomed:
             linear *= _ZOOM ** rng.uniform(-1, 1) * np.array([rng.uniform(0.92, 1.08) for _ in "xy"])
         if self._plan.transpose and rng.random() < 0.5:
             linear = linear[::-1]
