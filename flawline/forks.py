@@ -35,7 +35,9 @@ def map_chunks_in_forks(
 ) -> Iterator[Outcome]:
     """As `map_chunks`. In a fork, the network that `work` gets passes its tiles back to this process."""
     items, count = iter(items), min(cores() - 2, _MOST_FORKS)
-    yield from map_chunks(lambda chunk: work(network, chunk), islice(items, _WORTH_FORKS if CAN_FORK and count > 1 else None))
+    yield from map_chunks(
+        lambda chunk: work(network, chunk), islice(items, _WORTH_FORKS if CAN_FORK and count > 1 else None)
+    )
     if not (upcoming := list(islice(items, 1))):
         return
     idle = SimpleQueue[Connection]()

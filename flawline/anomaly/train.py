@@ -115,7 +115,7 @@ def train_anomaly(dataset: Dataset, choices: Choices, budget: Budget, report: Ca
 
 def export_anomaly(file: ModelFile, folder: Path, precision: Precision | None) -> ModelFile:
     """The same weights, with the precision and thresholds measured on this machine."""
-    export.check_precision(precision)
+    _check_precision(precision)
     card, memory = file.card, Memory.from_card(file.card)
     good = [sample for sample in read_parts(folder).samples if not sample.shapes]
     uses = {sample: memory.use_of(file_digest(sample.image).hex()) for sample in good}
@@ -125,8 +125,14 @@ def export_anomaly(file: ModelFile, folder: Path, precision: Precision | None) -
     return _finish(net, card, _load(held_out, card.preprocessing, _PIXELS[1]), Budget(math.inf), precision)
 
 
+def _check_precision(precision: Precision | None) -> None:
+    if precision == "cuda":
+        raise FlawlineError("An anomaly model runs on the CPU only. Leave out --precision.")
+    export.check_precision(precision)
+
+
 def _settings(choices: Choices) -> Settings:
-    export.check_precision(choices.precision)
+    _check_precision(choices.precision)
     if choices.folds or choices.size:
         raise FlawlineError("An anomaly model has one size and is not cross-validated. Leave out --size and --folds.")
     if choices.device == "cuda":

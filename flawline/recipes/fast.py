@@ -59,10 +59,12 @@ class Fast(Recipe):
 
     def build(self, channels: int, classes: int) -> Net:
         backbone = Backbone(self, channels, self.finest_stride, self.coarsest_stride)
-        if self.plain and self.backbone.startswith("mobilenet"):
-            backbone.make_plain(self.plain)
-            backbone.narrow_stem(self.stem)
-            backbone.stem.requires_grad_(not self.pretrained)  # its gradient is the dearest, and teaches it little
+        if self.backbone.startswith("mobilenet"):
+            if self.stem < Fast.stem:
+                backbone.narrow_stem(self.stem)
+            if self.plain:
+                backbone.make_plain(self.plain)
+                backbone.stem.requires_grad_(not self.pretrained)  # its gradient is dear, and teaches it little
         return FastNet(self, backbone, classes)
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
+import scipy.sparse.csgraph  # noqa: F401  # or the first long defect would wait half a second for it
+
 from flawline.baseline import appearance
 from flawline.detections import Detections
 from flawline.errors import ImageError

@@ -24,11 +24,17 @@ def test_a_model_for_a_gpu_is_refused_without_one(model, model_path, parts):
         flawline.export(model_path, parts, precision="cuda")
 
 
+def test_an_anomaly_model_is_not_trained_for_a_gpu(parts):
+    with pytest.raises(FlawlineError, match="CPU only"):
+        flawline.train(parts, recipe="anomaly", precision="cuda")
+
+
 @on_a_gpu
 def test_a_model_trains_and_inspects_on_a_gpu_whatever_its_batch_mates(parts, tmp_path, good, bad):
     flawline.train(parts, steps=300, precision="cuda").save(tmp_path / "model.flawline")
     model = flawline.load(tmp_path / "model.flawline")
-    images = [good, bad, b"damaged", *sorted(parts.glob("test/*.jpg")), model.card.preprocessing.load(bad)[:200]] * 3
+    images = [good, bad, b"damaged", *sorted(parts.glob("test/*.jpg")), model.card.preprocessing.load(bad)[:200]]
+    images *= 20  # so many that forks take over
     together = [result.to_json() for result in model.inspect_many(images)]
     assert together == [model.inspect(image).to_json() for image in images]
     assert [result["verdict"] for result in together[:3]] == [Verdict.OK, Verdict.NG, Verdict.NOT_INSPECTED]

@@ -2,12 +2,14 @@ import shutil
 import signal
 import weakref
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 import torch
+from torchvision.ops import generalized_box_iou_loss
 
 import flawline
 from flawline import FlawlineError, Verdict, geometry
@@ -18,7 +20,8 @@ from flawline.drawn_parts import voc_text
 from flawline.images import decode, encode_png
 from flawline.modelfile import Graph
 from flawline.preprocessing import Preprocessing
-from flawline.recipes import find_recipe
+from flawline.recipes import boxes, find_recipe
+from flawline.recipes.assignment import assign
 from flawline.training import export, pool
 from flawline.training.plan import choose_scale, make_plan
 from flawline.training.sampler import Sampler
@@ -104,6 +107,37 @@ def test_the_fastest_precision_that_loses_under_half_a_point_is_kept(int8_map50,
     measured = [("f32", 0.7, 100), ("bf16", 0.7, 200), ("int8", int8_map50, 300)]
     trials = [export.Trial(Graph(b"", b"", precision), [], map50, rate) for precision, map50, rate in measured]
     assert export.choose(trials).graph.precision == kept
+
+
+@pytest.mark.parametrize(("defect", "stride"), [(6, 4), (16, 8), (60, 16)])
+def test_the_head_is_as_coarse_as_the_defects_allow_and_its_weights_load_again(tmp_path, defect, stride):
+    samples = [replace(sample, shapes=(box("mark", 0, 0, defect, defect),)) for sample in squares(tmp_path, 2)]
+    recipe = FAST.for_data(make_plan(samples, ["mark"], FAST, scale=1))
+    net, again = (replace(recipe, pretrained=pretrained).build(1, 1).eval() for pretrained in (True, False))
+    again.load_state_dict(net.state_dict())
+    image = torch.randint(0, 255, (1, 64, 96, 1), dtype=torch.uint8)
+    assert net(image).shape == (1, 6, 64 * 96 // stride**2)
+    assert torch.equal(net(image), again(image))
+
+
+def test_generalised_iou_and_its_gradient_agree_with_torchvision():
+    torch.manual_seed(0)
+    first, second = (torch.rand(2, 200, 5) * torch.tensor([30, 30, 20, 20, 0]) + 1).requires_grad_()
+    ours = 1 - boxes.generalised_iou(first, second)
+    theirs = generalized_box_iou_loss(boxes.to_xyxy(first), boxes.to_xyxy(second))
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(loss.sum(), first)[0] for loss in (ours, theirs)))
+
+
+def test_a_label_trains_only_cells_inside_it_and_rows_that_fill_up_train_none():
+    centres = boxes.cell_centres(torch.zeros(1, 1, 8, 8), 8)
+    guesses = torch.cat([centres, torch.tensor([16.0, 16, 0]).expand(64, -1)], dim=1)[None]
+    labels = torch.tensor([[[-1.0] * 6, [16, 16, 16, 16, 0, 1], [48, 40, 30, 12, 0, 0]]])
+    goals = assign(guesses, torch.zeros(1, 64, 2), centres, labels, 8, rotated=False)
+    taught = {tuple(centres[cell].tolist()): int(goals.class_ids[0, cell]) for cell in goals.quality[0].nonzero()[:, 0]}
+    assert taught == dict.fromkeys(product((12, 20), repeat=2), 1) | dict.fromkeys(
+        product(range(36, 64, 8), (36, 44)), 0
+    )
 
 
 def test_good_parts_alone_train_the_scores_and_not_the_boxes():
