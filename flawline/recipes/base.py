@@ -44,7 +44,7 @@ class Recipe(ABC):
     smooth_texture: bool = False
 
     batch_size: Annotated[int, Field(ge=0, le=1024)] = 0
-    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "adam", "muon", "sgd"] = "adamw"
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 3e-3
     weight_decay: Share = 0.05
     schedule: Literal["cosine", "linear", "steps", "constant"] = "cosine"

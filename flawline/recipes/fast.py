@@ -48,6 +48,7 @@ class Fast(Recipe):
             plain=2,
             stem=16 if plan.preprocessing.channels == 1 else 32,
             leaky=True,
+            optimizer="muon",
             learning_rate=6e-3,
             schedule="linear",
             mosaic=0.3 if large else self.mosaic,  # they cut large defects into pieces
@@ -55,7 +56,7 @@ class Fast(Recipe):
         )
 
     def for_gpu(self) -> Self:
-        return replace(self, batch_size=4 * self.batch_size)
+        return replace(self, batch_size=4 * self.batch_size, optimizer="adamw")  # which a CUDA graph can record
 
     def build(self, channels: int, classes: int) -> Net:
         backbone = Backbone(self, channels, self.finest_stride, self.coarsest_stride)

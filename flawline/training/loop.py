@@ -16,6 +16,7 @@ from flawline.errors import FlawlineError
 from flawline.recipes.base import Net, Recipe
 from flawline.training.budget import Budget
 from flawline.training.feed import feed
+from flawline.training.optimizers import make_optimizer
 from flawline.training.sampler import Sampler
 from flawline.training.step import RecordedStep, Step
 
@@ -99,10 +100,10 @@ def fit(
     """Train until the budget is spent. Returns the running average of the weights, from when it validated best."""
     _keep_freed_memory()
     device = next(net.parameters()).device
-    recorded = device.type == "cuda" and net.fixed_shapes and not crew
+    recorded = device.type == "cuda" and net.fixed_shapes and recipe.optimizer != "muon" and not crew
     crew = crew or Crew()
     net.to(memory_format=torch.channels_last).train()
-    average, optimizer = copy.deepcopy(net).eval().requires_grad_(False), _optimizer(net, recipe)
+    average, optimizer = copy.deepcopy(net).eval().requires_grad_(False), make_optimizer(net, recipe)
     state = State(net, average, optimizer)
     step = (RecordedStep if recorded else Step)(crew.join(state), optimizer)
     means, values = ([each for each in one.state_dict().values() if each.is_floating_point()] for one in (average, net))
@@ -140,17 +141,6 @@ def fit(
     keep_candidate()
     average.load_state_dict(max(reversed(state.candidates), key=lambda candidate: sum(candidate[0]))[1])
     return Fitted(average, state.step * recipe.batch_size)
-
-
-def _optimizer(net: Net, recipe: Recipe) -> torch.optim.Optimizer:
-    trained = [parameter for parameter in net.parameters() if parameter.requires_grad]
-    groups = [
-        {"params": [parameter for parameter in trained if parameter.ndim > 1], "weight_decay": recipe.weight_decay},
-        {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
-    ]
-    if recipe.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=0.9, fused=True)
-    return (torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam)(groups, fused=True)
 
 
 def _keep_freed_memory() -> None:
