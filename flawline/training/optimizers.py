@@ -24,7 +24,9 @@ def make_optimizer(net: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     ]
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=_MOMENTUM, fused=True)
-    return {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "muon": Muon}[recipe.optimizer](groups, fused=True)
+    if recipe.optimizer == "muon":
+        return Muon(*groups)
+    return (torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam)(groups, fused=True)
 
 
 class Muon(torch.optim.AdamW):
@@ -33,11 +35,10 @@ class Muon(torch.optim.AdamW):
     torch's and timm's own work in bf16, which on a processor without it takes longer than all the rest of the step.
     """
 
-    def __init__(self, groups: list[dict[str, Any]], fused: bool) -> None:
-        decayed, plain = groups
+    def __init__(self, decayed: dict[str, Any], plain: dict[str, Any]) -> None:
         wide = [weight for weight in decayed["params"] if min(weight.shape[:2]) >= _NARROWEST]
         narrow = [weight for weight in decayed["params"] if min(weight.shape[:2]) < _NARROWEST]
-        super().__init__([decayed | {"params": wide}, decayed | {"params": narrow}, plain], fused=fused)
+        super().__init__([decayed | {"params": wide}, decayed | {"params": narrow}, plain], fused=True)
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
