@@ -1,6 +1,6 @@
 """An anomaly model beside Anomalib's PatchCore, on the same good images, from image files to scores, in one run.
 
-Usage: python benchmarks/anomaly.py DIR [--peer-env DIR] [--coreset RATIO] [--good N]
+Usage: python -m benchmarks.anomaly DIR [--peer-env DIR] [--coreset RATIO] [--good N]
 """
 
 import argparse

@@ -3,7 +3,7 @@
 One to nine ceramic washers are in view, each for 30 frames or more, and a quarter are defective. The times are those of
 the whole commands, from start to exit. The video and the models are made once, and kept in FOLDER.
 
-Usage: python benchmarks/belt.py FOLDER [--parts 2000] [--find background|model] [--minutes 3]
+Usage: python -m benchmarks.belt FOLDER [--parts 2000] [--find background|model] [--minutes 3]
 """
 
 import argparse

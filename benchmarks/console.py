@@ -1,6 +1,6 @@
 """The console's page times over a million results, and what an open console costs a line.
 
-Usage: python benchmarks/console.py MODEL [--results N] [--stack DIR] [--keep DIR]
+Usage: python -m benchmarks.console MODEL [--results N] [--stack DIR] [--keep DIR]
 
 MODEL knows the demo's drawn parts. DIR is a folder for `flawline stack`, whose PostgreSQL is measured beside SQLite.
 """

@@ -1,6 +1,6 @@
 """Time and peak memory of `flawline inspect` on ever larger grey frames, made by repeating one image.
 
-Usage: python benchmarks/large_frames.py MODEL IMAGE
+Usage: python -m benchmarks.large_frames MODEL IMAGE
 """
 
 import os

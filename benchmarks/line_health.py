@@ -1,6 +1,6 @@
 """How often healthy lines raise an alarm under the default limits, and what watching a result costs.
 
-python benchmarks/line_health.py [--shifts N] [--parts N] [DATA_SET...]
+python -m benchmarks.line_health [--shifts N] [--parts N] [DATA_SET...]
 
 Each data set's training images also pass a camera check that knows only its validation images, as they are, dimmed
 and blurred.

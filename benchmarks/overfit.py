@@ -1,6 +1,6 @@
 """Shows that each recipe can learn at its published size: it trains on one batch of four small drawn images.
 
-Usage: python benchmarks/overfit.py [RECIPE...]
+Usage: python -m benchmarks.overfit [RECIPE...]
 """
 
 import math

@@ -1,6 +1,6 @@
 """Retraining on neu-det, through the command line and gRPC.
 
-Usage: FLAWLINE_DATA=DIR python benchmarks/retraining.py story|speed
+Usage: FLAWLINE_DATA=DIR python -m benchmarks.retraining story|speed
 
 story: a line on Kafka, Ray Serve, MinIO and PostgreSQL runs a model of five classes. Labels of the sixth arrive over
        gRPC, a scheduled Ray Train job retrains, and shadow, promotion and rollback follow, all under traffic.

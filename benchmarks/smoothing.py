@@ -1,6 +1,6 @@
 """The edge-length filter beside OpenCV's bilateral filter with the same window and sigmas, on one core.
 
-Usage: python benchmarks/smoothing.py IMAGES
+Usage: python -m benchmarks.smoothing IMAGES
 """
 
 import sys

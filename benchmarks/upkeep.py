@@ -1,7 +1,7 @@
 """What background work costs: a shadow model beside a line, and retention in a large store.
 
-python benchmarks/upkeep.py shadow MODEL [--rate 40] [--seconds 30]
-python benchmarks/upkeep.py retention [--results 1000000]
+python -m benchmarks.upkeep shadow MODEL [--rate 40] [--seconds 30]
+python -m benchmarks.upkeep retention [--results 1000000]
 """
 
 import argparse

@@ -1,5 +1,6 @@
 """Decoding and judging in forked processes, which share this one's GPU. Threads would leave it waiting for the GIL."""
 
+import gc
 import multiprocessing
 import signal
 import warnings
@@ -76,6 +77,7 @@ def _serve(work: Callable[[Network, list[Item]], Iterable[Outcome]], parent: Con
             parent.send(_Tiles(some))
             yield from parent.recv()
 
+    gc.freeze()  # the parent's garbage may hold memory on the GPU, which a fork must not free
     other_end.close()  # or the parent's death would go unnoticed
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     cv2.setNumThreads(0)
