@@ -16,8 +16,9 @@ from flawline.recipes.backbones import Backbone
 from flawline.recipes.base import Net, Recipe
 from flawline.recipes.boxes import cell_centres, gaussian_similarity, generalised_iou
 from flawline.recipes.layers import FullPrecision, TopDown
-from flawline.training.plan import TINY_DEFECT_PX, Plan
+from flawline.training.plan import Plan
 
+_TINY_DEFECT_PX = 10
 _LARGE_DEFECT_PX = 24  # a cell and a half at stride 16
 _BOX_WEIGHT = 3.0
 # By stride, every cell's score before training. With too much on the many fine cells, the first steps go to silencing
@@ -38,7 +39,7 @@ class Fast(Recipe):
     leaky: bool = False  # the last activation, so that a unit which the background has silenced can come back
 
     def for_data(self, plan: Plan) -> Self:
-        tiny, large = plan.percentile(25, "size") < TINY_DEFECT_PX, plan.percentile(5, "size") >= _LARGE_DEFECT_PX
+        tiny, large = plan.percentile(25, "size") < _TINY_DEFECT_PX, plan.percentile(5, "size") >= _LARGE_DEFECT_PX
         return replace(
             super().for_data(plan),
             finest_stride=4 if tiny else 16 if large else 8,

@@ -25,8 +25,8 @@ SMALL_DEFECT_PX = 22  # frames shrink until the smallest tenth of the defects is
 NARROW_DEFECT_PX = 8  # or the narrowest quarter of some class to this width
 SMALLEST_FRAME_PX = 192
 CROP_PX = (128, 320)
-TINY_DEFECT_PX = 10  # where a quarter are smaller, crops stay at their smallest, so that a step sees more of them
 
+_SMALL_DEFECTS_A_CROP = 10  # side by side. In a larger crop they are so few that a step hardly learns of them.
 _SURVEYED_IMAGES = 200
 _SURVEYED_PIXELS = 200_000_000
 _SURVEYED_LABELS = 5000
@@ -75,8 +75,9 @@ def make_plan(samples: Sequence[Sample], classes: list[str], recipe: "Recipe", s
 
     longer = sides.max(axis=1)
     width, height = (max(round(side * scale), 1) for side in usual_size(samples))
-    tiny = np.percentile(np.sqrt(sides.prod(axis=1)), 25) < TINY_DEFECT_PX
-    crop = recipe.crop or round_up(np.clip(0 if tiny else 1.2 * np.percentile(longer, 90), *CROP_PX))
+    small = np.percentile(np.sqrt(sides.prod(axis=1)), 25)
+    wanted = min(1.2 * np.percentile(longer, 90), _SMALL_DEFECTS_A_CROP * small)
+    crop = recipe.crop or round_up(np.clip(wanted, *CROP_PX))
     crop = min(max(crop, 64), round_up(max(width, height, 64)))
     overlap = min(crop, round_up(max(1.5 * longer.max(), 64)), recipe.window // 2)
     tile = plan_tiles(width, height, overlap, recipe.window)[0]

@@ -120,6 +120,13 @@ def test_the_head_is_as_coarse_as_the_defects_allow_and_its_weights_load_again(t
     assert torch.equal(net(image), again(image))
 
 
+@pytest.mark.parametrize(("smaller", "crop"), [(6, 128), (15, 160), (40, 256)])
+def test_a_crop_fits_the_large_defects_unless_small_ones_would_be_lost_in_it(tmp_path, smaller, crop):
+    shapes = box("pit", 0, 0, smaller, smaller), box("stain", 0, 0, 200, 100)
+    samples = [replace(sample, shapes=shapes) for sample in squares(tmp_path, 4)]
+    assert make_plan(samples, ["pit", "stain"], FAST, scale=1).view.reach == crop
+
+
 def test_generalised_iou_and_its_gradient_agree_with_torchvision():
     torch.manual_seed(0)
     first, second = (torch.rand(2, 200, 5) * torch.tensor([30, 30, 20, 20, 0]) + 1).requires_grad_()
