@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from threading import Thread
 from urllib.parse import urlsplit
 
 from flawline.errors import FlawlineError, ImageError
@@ -23,6 +22,7 @@ from flawline_services.access.tls import server_context, server_identity
 from flawline_services.index import open_index
 from flawline_services.ingest import check_source
 from flawline_services.ingest.live import open_camera
+from flawline_services.ingest.readers import start_reader
 from flawline_services.outputs.mqtt import probe_broker
 from flawline_services.plant import Camera, Line, Plant
 from flawline_services.plant.servers import Database, Kafka, Listener, Ray, host_of, is_loopback
@@ -163,7 +163,7 @@ def _camera(line: Line, camera: Camera, model: Model | None) -> str:
 
 def _first_picture(video: Iterator[ImageSource | ImageError], timeout_s: float, name: str) -> ImageSource:
     first: Future[ImageSource | ImageError] = Future()
-    Thread(target=lambda: first.set_result(next(video, ImageError("the stream has ended"))), daemon=True).start()
+    start_reader(lambda: first.set_result(next(video, ImageError("the stream has ended"))), timeout_s)
     picture: ImageSource | ImageError = ImageError(f"no picture for {timeout_s:g} s")
     with suppress(TimeoutError):
         picture = first.result(timeout_s + 1)

@@ -1,6 +1,7 @@
 import itertools
 import socket
 import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -88,6 +89,15 @@ def test_a_camera_that_does_not_answer_is_a_fault_that_hides_its_password(write_
     assert "camera fault" in runs[2].stdout
     assert not any("hunter2" in done.stdout + done.stderr for done in runs)
     assert not any(b"hunter2" in file.read_bytes() for file in (tmp_path / "plant-data").rglob("*") if file.is_file())
+
+
+def test_a_process_ends_after_its_readers_have_timed_out_but_without_one_that_hangs():
+    script = (
+        "import time; from flawline_services.ingest.readers import start_reader\n"
+        "start_reader(lambda: time.sleep(600), 0.1)\n"
+        "start_reader(lambda: time.sleep(0.5) or print('timed out'), 10)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60) == "timed out\n"
 
 
 def test_a_usb_camera_that_is_not_there_is_a_fault(write_plant):

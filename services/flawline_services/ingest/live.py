@@ -19,6 +19,7 @@ from flawline.images import Pixels
 from flawline.v1.frames_pb2 import Frame
 from flawline.video import Picture, encode_frame, read_pictures
 from flawline_services.ingest.feed import Feed
+from flawline_services.ingest.readers import start_reader
 from flawline_services.plant.schema import Stream, Usb
 from flawline_services.retrying import Backoff
 
@@ -74,7 +75,7 @@ class _Connection:
         self._repeats = 0
         self.run = uuid.uuid4().hex[:12]  # of a belt, which is not followed from one connection to the next
         self.fault = ""
-        threading.Thread(target=self._read, name="flawline-camera", daemon=True).start()
+        start_reader(self._read, source.feed.camera.timeout_s)
 
     def take(self) -> list[_Capture]:
         """Raises ImageError once the camera has failed and all that it delivered before is taken."""
