@@ -6,6 +6,7 @@ import math
 import platform
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from flawline.training.budget import Budget
 from flawline.training.feed import feed
 from flawline.training.optimizers import make_optimizer
 from flawline.training.sampler import Sampler
+from flawline.training.sharing import FreeCores
 from flawline.training.step import RecordedStep, Step
 
 _WARM_UP = 0.03  # like the two below, a share of the budget
@@ -116,27 +118,30 @@ def fit(
         state.candidates.append((validate(average), copy.deepcopy(average.state_dict())))
         return state.candidates[-1][0]
 
-    while state.done < 1 and not budget.interrupted:
-        rate = recipe.learning_rate * min(0.05 + state.done / _WARM_UP, _SCHEDULES[recipe.schedule](state.done))
-        under_way = step(*batch, rate)
-        if mosaics and state.done >= _LAST_MOSAIC:
-            mosaics, batches = False, feed(sampler, False, device)
-        batch = next(batches)  # while a GPU is busy with the last one
-        if not math.isfinite(loss := under_way.item()):
-            raise FlawlineError(f"Training diverged at step {state.step}: the loss is {loss}. Try another --seed.")
+    with closing(FreeCores()) as free_cores:
+        while state.done < 1 and not budget.interrupted:
+            if not budget.steps:  # which are to give the same model each time, and another count of threads would not
+                free_cores.follow()
+            rate = recipe.learning_rate * min(0.05 + state.done / _WARM_UP, _SCHEDULES[recipe.schedule](state.done))
+            under_way = step(*batch, rate)
+            if mosaics and state.done >= _LAST_MOSAIC:
+                mosaics, batches = False, feed(sampler, False, device)
+            batch = next(batches)  # while a GPU is busy with the last one
+            if not math.isfinite(loss := under_way.item()):
+                raise FlawlineError(f"Training diverged at step {state.step}: the loss is {loss}. Try another --seed.")
 
-        state.step += 1
-        if state.step % _AVERAGE_EVERY == 0:  # over about the last tenth of the steps so far
-            torch._foreach_lerp_(means, values, min(10 * _AVERAGE_EVERY / state.step, 1.0))
-        due = sum(state.done >= share for share in _VALIDATIONS) > len(state.candidates)
-        scores = keep_candidate() if due else None
-        state.done = budget.used(state.step, began, first_done)
-        crew.after_step(state)
-        mean_loss += (loss - mean_loss) / min(state.step - first_step, 50)
-        pace = (time.monotonic() - began) / (state.done - first_done)
-        seconds_left = pace * max(1 - state.done, 0) + budget.reserve
-        best = max((each[0] for each, _ in state.candidates), default=None)
-        report(Progress(min(state.done, 1), seconds_left, mean_loss, best, state.step, rate, scores))
+            state.step += 1
+            if state.step % _AVERAGE_EVERY == 0:  # over about the last tenth of the steps so far
+                torch._foreach_lerp_(means, values, min(10 * _AVERAGE_EVERY / state.step, 1.0))
+            due = sum(state.done >= share for share in _VALIDATIONS) > len(state.candidates)
+            scores = keep_candidate() if due else None
+            state.done = budget.used(state.step, began, first_done)
+            crew.after_step(state)
+            mean_loss += (loss - mean_loss) / min(state.step - first_step, 50)
+            pace = (time.monotonic() - began) / (state.done - first_done)
+            seconds_left = pace * max(1 - state.done, 0) + budget.reserve
+            best = max((each[0] for each, _ in state.candidates), default=None)
+            report(Progress(min(state.done, 1), seconds_left, mean_loss, best, state.step, rate, scores))
 
     keep_candidate()
     average.load_state_dict(max(reversed(state.candidates), key=lambda candidate: sum(candidate[0]))[1])
